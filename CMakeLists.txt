@@ -35,7 +35,7 @@ if(VOXCONV_SANITIZE)
 endif()
 
 function(voxconv_add_module name)
-  # Each module binds the same Problem struct, so each has a type registry of its own.
+  # Each module binds the same class Op, so each has a type registry of its own.
   nanobind_add_module(${name} NB_DOMAIN voxconv${name} NB_SUPPRESS_WARNINGS ${keep_symbols} ${ARGN})
   target_link_libraries(${name} PRIVATE voxconv_options Threads::Threads)
   install(TARGETS ${name} LIBRARY DESTINATION voxconv)

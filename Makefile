@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 WERROR := $(if $(CI),ON,OFF)
 NATIVE := $(shell find cpp examples tests/native -name '*.cpp' -o -name '*.h' -o -name '*.cu*')
 BUILD_INPUTS := $(NATIVE) $(shell find cpp tests/native -name CMakeLists.txt) CMakeLists.txt \
-	$(wildcard cmake/*) python/voxconv/_backends/gpu/kernels.txt
+	$(wildcard cmake/*) python/voxconv/_backends/cuda/kernels.txt
 # An editable install lists the package's files, and a folder changes when one comes or goes.
 PACKAGE_FOLDERS := $(shell find python -type d ! -name __pycache__)
 
@@ -32,6 +32,7 @@ lint: .venv/lint-tools
 	$(BIN)/ruff format --check
 	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	$(BIN)/mypy
+	PYTHONPATH=python $(BIN)/lint-imports --no-cache --no-logo
 
 format: .venv/lint-tools
 	$(BIN)/ruff format

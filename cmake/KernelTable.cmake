@@ -5,21 +5,25 @@
 function(voxconv_instantiate_table table result)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${table}")
   file(STRINGS "${table}" rows REGEX "^[a-z]")
+  list(TRANSFORM rows REPLACE "[(]b[)]" "b" OUTPUT_VARIABLE bfloat16_rows)
+  list(TRANSFORM rows REPLACE "[(]b[)]" "")
+  list(APPEND rows ${bfloat16_rows})
+  list(REMOVE_DUPLICATES rows)
 
   set(units "")
   foreach(row IN LISTS rows)
     string(REGEX MATCHALL "[^ ]+" columns "${row}")
-    list(POP_FRONT columns name family input output)
+    list(POP_FRONT columns name architecture family input output)
     if(columns)
       string(REGEX REPLACE "[x;]" ", " numbers "${columns}")
       set(launcher "${family}::launch<Row<types::${input}, types::${output}, ${numbers}>>")
-      set(unit "${family}_${input}")
+      set(unit "${architecture}_${family}_${input}")
     else()
       set(launcher "${family}::launch")
-      set(unit "${family}")
+      set(unit "${architecture}_${family}")
     endif()
     list(APPEND units "${unit}")
-    set(family_of_${unit} "${family}")
+    set(header_of_${unit} "${architecture}/${family}.cuh")
     string(APPEND rows_of_${unit} "    register_kernel(\"${name}\", ${launcher}),\n")
   endforeach()
 
@@ -28,7 +32,7 @@ function(voxconv_instantiate_table table result)
   foreach(unit IN LISTS units)
     set(source "${CMAKE_CURRENT_BINARY_DIR}/kernels/${unit}.cu")
     file(CONFIGURE OUTPUT "${source}" @ONLY CONTENT "// Generated from the kernel table.
-#include \"cuda/families/${family_of_${unit}}.cuh\"
+#include \"cuda/${header_of_${unit}}\"
 
 namespace voxconv::cuda {
 [[maybe_unused]] static const bool registered[] = {

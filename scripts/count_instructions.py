@@ -5,7 +5,7 @@ These are counts of PTX instructions, bytes and bank conflicts. They say nothing
 
 import voxconv
 from voxconv._backends.base import load_module
-from voxconv._layers import normal_arrays
+from voxconv._tools.layers import normal_arrays
 
 TILES = ("128x256x64", "256x128x32", "128x128x32", "128x64x32", "256x32x32", "64x64x32")
 COLUMNS = ("instructions", "global_bytes_read", "bank_conflicts")

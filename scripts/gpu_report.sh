@@ -80,7 +80,7 @@ stage_tests() {
 
 stage_compare() {
   need pytest hypothesis
-  "${pytest[@]}" --require=cuda,emulator tests/gpu/test_kernel_table.py -k same_bits_on_integers
+  "${pytest[@]}" --require=cuda,emulator tests/cuda/test_kernel_table.py -k same_bits_on_integers
 }
 
 stage_sanitizer() {

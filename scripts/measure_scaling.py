@@ -10,9 +10,9 @@ from typing import Any
 
 import voxconv
 from voxconv._backends.base import wall_clock
-from voxconv._bench.model import resident_growth
-from voxconv._bench.timing import time_in_turns
-from voxconv._layers import Layer, layers, normal_arrays
+from voxconv._tools.bench.model import resident_growth
+from voxconv._tools.bench.timing import time_in_turns
+from voxconv._tools.layers import Layer, layers, normal_arrays
 
 THREADS, RUNS, FACTOR = 2, 7, 10
 

@@ -19,5 +19,5 @@ export LD_PRELOAD PYTHONPATH ASAN_OPTIONS=detect_leaks=0:allocator_may_return_nu
 # it must not be captured.
 $python -S -c "import voxconv._cpu as m; assert m.__file__.startswith('$site'), m.__file__"
 $python -S -m pytest -q --capture=sys -p no:cacheprovider --backends=cpu,emulator \
-  tests/test_{cpu,exactness,numerics,prepare,properties,refusals,shortcuts,views}.py \
-  tests/emulator "$@"
+  tests/contract/test_{exactness,kernels,lowering,numerics,prepare,properties,refusals,views}.py \
+  tests/cpu/test_{cpu,shortcuts}.py tests/emulator "$@"

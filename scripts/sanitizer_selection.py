@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 import voxconv
-from voxconv._layers import normal_arrays
+from voxconv._tools.layers import normal_arrays
 
 FUSED = {"padding_mode": "replicate", "activation": "silu"}
 CASES: list[tuple[str, str, bool, dict[str, Any]]] = [

@@ -1,11 +1,23 @@
 """Chooses the back ends to test, and makes sure that the required ones really ran."""
 
+import gc
+import os
+
+# Before NumPy and PyTorch load. Threads that spin between calls would starve the other workers.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Inductor would start a pool of compilers, and build a trial program for each instruction set.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from voxconv._backends import BACKEND_NAMES, backend_status
 
 pytest.register_assert_rewrite("helpers")
+
+gc.set_threshold(20_000)
 
 settings.register_profile(
     "seeded",
@@ -46,6 +58,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "inductor: compiles its graphs even without --inductor")
+    config.addinivalue_line("markers", "long: runs only with --inductor")
     config.addinivalue_line("markers", "needs(*backends): skipped unless these can run here")
     config.addinivalue_line("markers", "hardware: needs a real GPU, and not the stand-in driver")
     config.pluginmanager.register(RequiredBackends(config.getoption("require")))
@@ -71,6 +84,8 @@ def pytest_collection_modifyitems(config, items):
     def wanted(item):
         if config.getoption("stand_in_driver") and item.get_closest_marker("hardware"):
             return False
+        if item.get_closest_marker("long") and not config.getoption("inductor"):
+            return False
         return chosen is None or bool(needed_by(item) & chosen)
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
@@ -80,6 +95,12 @@ def pytest_collection_modifyitems(config, items):
             available, detail = backend_status(name)
             if not available:
                 item.add_marker(pytest.mark.skip(reason=detail))
+
+
+def pytest_runtest_teardown(item, nextitem):
+    # The frameworks that a file imports would otherwise be searched in every full collection.
+    if nextitem is None or nextitem.module is not item.module:
+        gc.freeze()
 
 
 class RequiredBackends:

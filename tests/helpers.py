@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 import voxconv
-from voxconv import _layers
+from voxconv._arrays.tensor import NUMPY_DTYPES
 from voxconv._backends.base import load_module
-from voxconv._cli import main
-from voxconv._tensor import NUMPY_DTYPES
+from voxconv._tools import layers
+from voxconv._tools.cli import main
 
 DTYPES = tuple(NUMPY_DTYPES)
 REPOSITORY = Path(__file__).parent.parent
@@ -37,16 +37,21 @@ class Arrays:
 
     def __call__(self, *shape, dtype=None):
         shape = shape[0] if isinstance(shape[0], tuple) else shape
-        generator = self.generator
-        values = generator.standard_normal(shape) if self.real else generator.integers(-4, 5, shape)
-        values = values.astype(np.float32).astype(NUMPY_DTYPES[dtype or self.dtype])
-        return channels_last(values) if self.order == "last" and len(shape) > 3 else values
+        dtype, last = NUMPY_DTYPES[dtype or self.dtype], self.order == "last" and len(shape) > 3
+        memory_shape = (*shape[:-4], *shape[-3:], shape[-4]) if last else shape
+        if self.real:
+            values = self.generator.standard_normal(memory_shape, np.float32).astype(dtype)
+        else:
+            values = np.arange(-4, 5).astype(dtype)[
+                self.generator.integers(9, size=memory_shape, dtype="u1")
+            ]
+        return np.moveaxis(values, -1, -4) if last else values
 
 
 def specs(dtype="float16", order="last"):
     """Like `Arrays`, for `plan`."""
 
-    make = _layers.specs(dtype, order == "last")
+    make = layers.specs(dtype, order == "last")
     return lambda *shape: make(shape[0] if isinstance(shape[0], tuple) else shape)
 
 
@@ -99,13 +104,10 @@ def assert_close(backend, input, weight, bias=None, **arguments):
 
 
 def one_of_each_family(candidates):
-    """The best-ranked kernel of each family and instruction set, and the best with split-K."""
+    """The best-ranked of each set of kernels whose names differ only in a tile or a split."""
     best = {}
     for name in candidates:
-        family = re.sub(r"(?<=^winograd)_\w+(?=_)", "", name)
-        if name.startswith(("fused", "optimized", "analytic")):
-            family = name.partition("_")[0]
-        best.setdefault("splitk" if "splitk" in name else family, name)
+        best.setdefault(re.sub(r"\d+(x\d+)+|(?<=splitk)\d+", "", name), name)
     return list(best.values())
 
 

@@ -1,4 +1,4 @@
-// One convolution, as every kernel sees it. Mirrors python/voxconv/_problem.py.
+// One convolution, as every kernel sees it. bindings.h makes it from an op.
 //
 // The letters are CUTLASS's. The input is N samples of C channels over D x H x W, the weight is K
 // filters of T x R x S taps, and the output is N samples of K channels over Z x P x Q.

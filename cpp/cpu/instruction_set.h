@@ -61,6 +61,25 @@ struct Block {
   int64_t ahead;  // The step to a block that is wanted soon.
 };
 
+// The sums that a micro-kernel keeps in registers: a strip of positions by a row of a panel.
+struct RegisterTile {
+  int lanes;         // Floats in a vector.
+  int accumulators;  // Vectors of sums.
+  int max_vectors;   // In a row of the widest panel.
+};
+
+// What the planner ranks and blocks by. Times are cycles for one vector.
+struct Costs {
+  double multiply_add;
+  double stored_sum;
+  double lane_sum;
+  double input_point;  // These three are a point of Winograd's transforms.
+  double output_point;
+  double weight_point;
+  int cached_floats;  // What a tile's buffers may take, and stay in the L2 cache.
+};
+
+// All that the driver and the planner know of a processor.
 struct InstructionSet {
   using Multiply = void (*)(const Products&);
   using Apply = void (*)(const Transform&);
@@ -69,11 +88,12 @@ struct InstructionSet {
   };
 
   const char* name;
-  int lanes;        // Floats in a vector.
-  int max_vectors;  // The widest panel whose sums fit in registers.
+  RegisterTile tile;
+  Costs costs;
 
-  Multiply multiply[3];  // In the order of Lanes.
+  Multiply multiply[3];  // The micro-kernels, in the order of Lanes.
   Transforms winograd[kWinogradCount];
+  // Packs a part of a window or of a panel.
   void (*load)(const Block& block, const void* operand, float* buffer);
   // The buffer's pitch must be whole vectors, here and in `finish`.
   void (*store)(const Block& block, void* operand, const float* buffer);

@@ -1,9 +1,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "common/bindings.h"
-#include "cpu/convolution.h"
-#include "cpu/dispatch.h"
-#include "cpu/parallel.h"
+#include "cpu/driver/convolution.h"
+#include "cpu/driver/parallel.h"
+#include "cpu/instruction_sets.h"
 
 NB_MODULE(_cpu, module) {
   namespace nb = nanobind;
@@ -13,12 +13,21 @@ NB_MODULE(_cpu, module) {
   using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
   module.doc() = "The CPU kernels.";
-  bind_problem(module);
+  bind_op(module);
 
+  nb::class_<Costs>(module, "Costs")
+      .def_ro("multiply_add", &Costs::multiply_add)
+      .def_ro("stored_sum", &Costs::stored_sum)
+      .def_ro("lane_sum", &Costs::lane_sum)
+      .def_ro("input_point", &Costs::input_point)
+      .def_ro("output_point", &Costs::output_point)
+      .def_ro("weight_point", &Costs::weight_point)
+      .def_ro("cached_floats", &Costs::cached_floats);
   nb::class_<InstructionSet>(module, "InstructionSet")
+      .def_ro("costs", &InstructionSet::costs)
       .def_ro("name", &InstructionSet::name)
-      .def_ro("lanes", &InstructionSet::lanes)
-      .def_ro("max_vectors", &InstructionSet::max_vectors)
+      .def_prop_ro("lanes", [](const InstructionSet& self) { return self.tile.lanes; })
+      .def_prop_ro("max_vectors", [](const InstructionSet& self) { return self.tile.max_vectors; })
       .def(
           "spin",
           [](const InstructionSet& self, int64_t multiply_adds, int threads) {
@@ -38,18 +47,18 @@ NB_MODULE(_cpu, module) {
   nb::class_<Convolution>(module, "Convolution")
       .def(
           "__init__",
-          [](Convolution* self, const Problem& problem, const InstructionSet& isa,
-             nb::handle method, nb::handle blocking) {
+          [](Convolution* self, const Op& op, const InstructionSet& isa, nb::handle method,
+             nb::handle blocking) {
             using detail::field;
             const auto lanes =
                 detail::enum_field<Lanes>(method, "lanes", {"filters", "channels", "groups"});
             new (self) Convolution(
-                {problem, isa, lanes, field<std::array<int, 3>>(method, "winograd"),
+                {op.problem, isa, lanes, field<std::array<int, 3>>(method, "winograd"),
                  field<int>(method, "channels"), field<int>(method, "vectors")},
                 {field<std::array<int, 4>>(blocking, "tile"), field<int>(blocking, "panels"),
                  field<int>(blocking, "threads"), field<bool>(blocking, "packs_whole")});
           },
-          "problem"_a, "isa"_a, "method"_a, "blocking"_a)
+          "op"_a, "isa"_a, "method"_a, "blocking"_a)
       .def_prop_ro("packed_floats", &Convolution::packed_floats)
       .def_prop_ro("workspace_bytes", &Convolution::workspace_bytes)
       .def(
@@ -60,9 +69,11 @@ NB_MODULE(_cpu, module) {
           "weight"_a, "packed"_a, WithoutGil())
       .def(
           "run",
-          [](const Convolution& self, const Addresses& addresses, uintptr_t packed,
+          [](const Convolution& self, const Op& op, const nb::dict& addresses, uintptr_t packed,
              bool on_openmp) {
-            self.run(to_operands(addresses), reinterpret_cast<float*>(packed), on_openmp);
+            const Operands operands = op.operands(addresses);
+            const nb::gil_scoped_release released;
+            self.run(operands, reinterpret_cast<float*>(packed), on_openmp);
           },
-          "addresses"_a, "packed"_a, "on_openmp"_a, WithoutGil());
+          "op"_a, "addresses"_a, "packed"_a, "on_openmp"_a);
 }

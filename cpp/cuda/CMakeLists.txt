@@ -10,8 +10,8 @@ set(cuda_flags
   --expt-relaxed-constexpr)
 target_compile_options(voxconv_cutlass INTERFACE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 
-voxconv_instantiate_table("${PROJECT_SOURCE_DIR}/python/voxconv/_backends/gpu/kernels.txt" table)
-add_library(voxconv_kernels OBJECT ${table} pitfalls.cu registry.cpp)
+voxconv_instantiate_table("${PROJECT_SOURCE_DIR}/python/voxconv/_backends/cuda/kernels.txt" table)
+add_library(voxconv_kernels OBJECT ${table} sm80/pitfalls.cu)
 target_link_libraries(voxconv_kernels PRIVATE voxconv_cutlass)
 # With VOXCONV_WERROR, a register spill on any architecture fails the build.
 target_compile_options(voxconv_kernels PRIVATE

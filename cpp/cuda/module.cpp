@@ -1,4 +1,4 @@
-#include "cuda/bindings.h"
+#include "cuda/common/bindings.h"
 
 NB_MODULE(_cuda, module) {
   module.doc() = "The CUDA kernels, linked against the CUDA runtime.";

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "cuda/bindings.h"
+#include "cuda/common/bindings.h"
 #include "emulator/errors.h"
 #include "emulator/executor.h"
 #include "emulator/loader.h"

@@ -7,11 +7,11 @@ The names below are the public interface. Whatever starts with an underscore may
 
 from voxconv import reference
 from voxconv._api import conv3d, plan, prepare
+from voxconv._arrays import Spec
 from voxconv._backends import available_backends
-from voxconv._checker.check import check
+from voxconv._backends.cpu.threads import set_num_threads
 from voxconv._errors import BackendUnavailable, KernelError
-from voxconv._tensor import Spec
-from voxconv._threads import set_num_threads
+from voxconv._tools.checker.check import check
 
 __version__ = "0.1.0"
 

@@ -1,4 +1,4 @@
-from voxconv._cli import main
+from voxconv._tools.cli import main
 
 if __name__ == "__main__":
     main()

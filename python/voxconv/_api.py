@@ -3,13 +3,14 @@
 from typing import Any, SupportsIndex
 
 from voxconv._arrays import framework_of
-from voxconv._backends import find_backend, plan_for
-from voxconv._backends.base import Plan
-from voxconv._call import Call
-from voxconv._dispatch import dispatch
-from voxconv._options import Activation, Padding, PaddingMode, PerAxis, flag, parse_options
-from voxconv._prepared import Prepared
-from voxconv._problem import Operands
+from voxconv._backends import find_backend
+from voxconv._backends.base import Context, Plan
+from voxconv._ops import Operands
+from voxconv._ops.options import Activation, Keywords, Padding, PaddingMode, PerAxis
+from voxconv._runtime.call import Call
+from voxconv._runtime.dispatch import dispatch
+from voxconv._runtime.planning import plan_for
+from voxconv._runtime.prepared import Prepared
 
 
 def conv3d(
@@ -62,11 +63,12 @@ def conv3d(
         BackendUnavailable: The back end cannot run on this machine.
         KernelError: A kernel failed.
     """
-    settings = (
-        backend, kernel, stream, stride, padding, dilation, groups, padding_mode, alpha, activation,
-        layout, out_dtype, fast_math,
+    # Spelled out for speed, and because torch.compile traces this function.
+    keywords = Keywords(
+        stride, padding, dilation, groups, padding_mode, alpha, activation, layout, out_dtype,
+        fast_math, backend, kernel, stream,
     )  # fmt: skip
-    return dispatch((input, history, weight, bias, residual), out, settings)
+    return dispatch(keywords, Operands(input, weight, bias, history, residual, out))
 
 
 def plan(
@@ -97,16 +99,13 @@ def plan(
     Any array may be a `Spec`. `device` names a GPU, such as "a100", that need not be present.
     The result has `.kernel`, `.candidates`, `.workspace_bytes` and `.cost`, and prints readably.
     """
-    options = parse_options(
-        stride, padding, dilation, groups, padding_mode, alpha, activation, layout, out_dtype,
-        fast_math,
-    )  # fmt: skip
-    framework = framework_of("input", input, stream)
-    call = Call(options, Operands(input, history, weight, bias, residual, out), framework)
+    options = Keywords.among(locals()).parse()
+    given = Operands(input, weight, bias, history, residual, out)
+    call = Call(options, given, Context(framework_of("input", input, stream)))
     if backend is None and device is not None:
         backend = "cuda"
-    engine = find_backend(backend, call.problem.device, stream)
-    return plan_for(engine, call.problem, kernel, device)
+    engine = find_backend(backend, call.ordinal, stream)
+    return plan_for(engine, call.op, kernel, call.ordinal, device)
 
 
 def prepare(
@@ -135,10 +134,4 @@ def prepare(
     With `tune`, the first call for each problem times the candidate kernels, and the process keeps
     the fastest. That call may synchronise.
     """
-    options = parse_options(
-        stride, padding, dilation, groups, padding_mode, alpha, activation, layout, out_dtype,
-        fast_math,
-    )  # fmt: skip
-    if flag("tune", tune) and kernel is not None:
-        raise ValueError(f"tune=True chooses the kernel, so it cannot go with kernel={kernel!r}.")
-    return Prepared(options, weight, bias, backend, kernel, tune)
+    return Prepared(Keywords.among(locals()), weight, bias, tune)

@@ -1,34 +1,37 @@
-from collections.abc import Sequence
-
-from voxconv import _problem
 from voxconv._backends.cpu import blocking, methods
+from voxconv._ops import conv
 
-class Problem:
-    def __init__(self, source: _problem.Problem, /) -> None: ...
+class Op:
+    def __init__(self, op: conv.Conv, /) -> None: ...
+
+class Costs:
+    multiply_add: float
+    stored_sum: float
+    lane_sum: float
+    input_point: float
+    output_point: float
+    weight_point: float
+    cached_floats: int
 
 class InstructionSet:
-    @property
-    def name(self) -> str: ...
-    @property
-    def lanes(self) -> int: ...
-    @property
-    def max_vectors(self) -> int: ...
+    name: str
+    lanes: int
+    max_vectors: int
+    costs: Costs
     def spin(self, multiply_adds: int, threads: int) -> None: ...
     def read(self, address: int, floats: int, threads: int) -> None: ...
 
 def instruction_sets() -> list[InstructionSet]: ...
 
 class Convolution:
+    packed_floats: int
+    workspace_bytes: int
     def __init__(
         self,
-        problem: Problem,
+        op: Op,
         isa: InstructionSet,
         method: methods.Method,
         blocking: blocking.Blocking,
     ) -> None: ...
-    @property
-    def packed_floats(self) -> int: ...
-    @property
-    def workspace_bytes(self) -> int: ...
     def pack(self, weight: int, packed: int) -> None: ...
-    def run(self, addresses: Sequence[int], packed: int, on_openmp: bool) -> None: ...
+    def run(self, op: Op, addresses: dict[str, int], packed: int, on_openmp: bool) -> None: ...

@@ -1,18 +1,14 @@
-from collections.abc import Sequence
-
-from voxconv import _problem
+from voxconv._ops import conv
 
 TOOLCHAIN: str
 
-class Problem:
-    def __init__(self, source: _problem.Problem, /) -> None: ...
+class Op:
+    def __init__(self, op: conv.Conv, /) -> None: ...
 
-def launch(
-    kernel: str, problem: Problem, addresses: Sequence[int], splits: int, stream: int
-) -> None: ...
+def launch(kernel: str, op: Op, addresses: dict[str, int], splits: int, stream: int) -> None: ...
 def launch_experiment(
-    problem: Problem,
-    addresses: Sequence[int],
+    op: Op,
+    addresses: dict[str, int],
     stream: int,
     analytic: bool,
     no_beta_scaling: bool,

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 
 # The same interface, though the objects are this module's own.
-from voxconv._cuda import Problem as Problem
+from voxconv._cuda import Op as Op
 from voxconv._cuda import launch as launch
 from voxconv._cuda import launch_experiment as launch_experiment
 

@@ -10,9 +10,9 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-from voxconv._host import read_call
-from voxconv._options import Activation, Options, Padding, PaddingMode, PerAxis, parse_options
-from voxconv._problem import Axis
+from voxconv._ops import Axis, Operands
+from voxconv._ops.host import read_call
+from voxconv._ops.options import Activation, Keywords, Options, Padding, PaddingMode, PerAxis
 
 __all__ = ["conv3d"]
 
@@ -51,15 +51,13 @@ def conv3d(
     layout: str = "NCDHW",
 ) -> NDArray[np.float64]:
     """`voxconv.conv3d` for arrays of any real dtype, as a float64 NumPy array."""
-    options = parse_options(
-        stride, padding, dilation, groups, padding_mode, alpha, activation, layout
-    )
-    call = read_call(options, input, weight, bias, history, residual)
+    options = Keywords.among(locals()).parse()
+    call = read_call(options, Operands(input, weight, bias, history, residual))
     x = np.concatenate([call.history, call.input], axis=1, dtype=np.float64, casting="unsafe")
     for dim, axis in enumerate(call.axes, start=1):
         x = _pad(x, dim, axis)
     with np.errstate(all="ignore"):
-        y = options.alpha * _convolve(x, call.weight.astype(np.float64), call.axes)
+        y = options.epilogue.alpha * _convolve(x, call.weight.astype(np.float64), call.axes)
         for term in (call.bias, call.residual):
             if term is not None:
                 y += term.astype(np.float64)
@@ -68,7 +66,7 @@ def conv3d(
 
 def _pad(x: NDArray[Any], dim: int, axis: Axis) -> NDArray[Any]:
     widths = [(axis.lo, axis.hi) if other == dim else (0, 0) for other in range(x.ndim)]
-    return np.asarray(np.pad(x, widths, _NUMPY_MODES[axis.mode]))
+    return np.asarray(np.pad(x, widths, _NUMPY_MODES[axis.padding_mode]))
 
 
 def _convolve(x: _Array, w: _Array, axes: Sequence[Axis]) -> _Array:
@@ -88,4 +86,4 @@ def _convolve(x: _Array, w: _Array, axes: Sequence[Axis]) -> _Array:
 
 
 def _activate(y: _Array, options: Options) -> _Array:
-    return _ACTIVATIONS[options.activation](y, options.slope)
+    return _ACTIVATIONS[options.epilogue.activation](y, options.epilogue.slope)

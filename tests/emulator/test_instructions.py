@@ -5,7 +5,7 @@ import pytest
 
 from emulator.ptx import run
 from helpers import counted
-from voxconv._tensor import NUMPY_DTYPES
+from voxconv._arrays.tensor import NUMPY_DTYPES
 
 pytestmark = pytest.mark.needs("emulator")
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import voxconv
 from helpers import Arrays, assert_exact
 from voxconv._backends.base import load_module
-from voxconv._cli import app
+from voxconv._tools.cli import app
 
 pytestmark = pytest.mark.needs("emulator")
 
@@ -88,7 +88,7 @@ def test_a_fault_in_a_real_kernel_names_the_kernel_thread_operand_and_offset():
     arrays = make(1, 8, 1, 1, 4), make(8, 8, 1, 1, 1)
     message = (
         r"kernel fused_f16_64x64x32: .* voxconv::cuda::fused::convolve, block \(0, 0, 0\), "
-        r"thread \(\d+, 0, 0\): out-of-bounds 8-byte write of 'output' at byte offset 64"
+        r"thread \(\d+, 0, 0\): out-of-bounds 8-byte write of 'out' at byte offset 64"
     )
     with (
         planted(lambda ptx: re.sub(r"(st\.global\.v4\.u16 \[%rd\d+)\]", r"\1+8]", ptx)),

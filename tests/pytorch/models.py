@@ -3,6 +3,7 @@
 The videos span several chunks, because a single frame passes even with a broken cache.
 """
 
+import copy
 import functools
 from typing import NamedTuple
 
@@ -94,18 +95,31 @@ def distance(result, expected):
     return float((result.double() - expected.double()).norm() / expected.double().norm())
 
 
+def assert_as_accurate(result, theirs, exact):
+    """It may be as far from the float64 result as PyTorch's own is, and half again.
+
+    The distance between the two would also measure how PyTorch rounds on this processor.
+    """
+    assert exact.dtype == torch.float64
+    assert distance(result, exact) < max(1.5 * distance(theirs, exact), 2e-5)
+
+
+def in_float64(model, x):
+    return run(copy.deepcopy(model).double(), x.double())
+
+
 def assert_matches_original(name, result):
-    """In bfloat16, it may be as far from the float32 result as PyTorch's own is, and half again."""
-    original, exact = original_result(name, result.dtype), original_result(name, torch.float32)
+    original = original_result(name, result.dtype)
     assert (result.shape, result.is_contiguous()) == (original.shape, original.is_contiguous())
-    assert distance(result, exact) < max(1.5 * distance(original, exact), 2e-5)
+    assert_as_accurate(result, original, original_result(name, torch.float64))
 
 
 def pytorchs_convolutions(function):
     """The result, and the weights' shapes in the 3-D convolutions that PyTorch ran for it."""
     with torch.profiler.profile(record_shapes=True) as profile:
         result = function()
-    calls = [event for event in profile.events() if event.name == "aten::convolution"]
+    events = profile.profiler.kineto_results.events()  # profile.events() takes seconds to build.
+    calls = [event for event in events if event.name() == "aten::convolution"]
     transposed = 6
-    shapes = [call.input_shapes[1] for call in calls if not call.concrete_inputs[transposed]]
+    shapes = [call.shapes()[1] for call in calls if not call.concrete_inputs()[transposed]]
     return result, [shape for shape in shapes if len(shape) == 5]

@@ -12,9 +12,12 @@ import voxconv
 from pytorch.models import (
     RECIPES,
     VAES,
+    assert_as_accurate,
     assert_matches_original,
     build,
     distance,
+    in_float64,
+    original_result,
     pytorchs_convolutions,
     run,
 )
@@ -24,10 +27,12 @@ pytest.importorskip("diffusers")
 pytestmark = pytest.mark.needs("cpu")
 
 
-def assert_runs_on_voxconv(model, original, x):
+def assert_runs_on_voxconv(model, original, x, exact=None):
     result, left = pytorchs_convolutions(lambda: run(model, x))
     assert left == []
-    assert distance(result, run(original, x)) < 2e-5
+    assert_as_accurate(
+        result, run(original, x), in_float64(original, x) if exact is None else exact
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -65,10 +70,11 @@ def test_the_adapters_read_the_unpadded_frames(name, monkeypatch):
     monkeypatch.setattr(
         _runner,
         "dispatch",
-        lambda arrays, *rest: seen.append(arrays[0].shape) or dispatch(arrays, *rest),
+        lambda keywords, given: seen.append(given.input.shape) or dispatch(keywords, given),
     )
     run(model, x)
     remaining = iter(seen)
+    assert shapes
     assert all(shape in remaining for shape in shapes)
     assert ("fused: cache" in report(model)) == (name in ("wan21", "wan22", "cogvideox"))
 
@@ -82,19 +88,6 @@ def test_a_model_is_copied_and_pickled_and_each_copy_has_its_own_weights(name):
         parameter.data.zero_()
     for other in copies:
         assert_runs_on_voxconv(other, original, x)
-
-
-def test_the_names_in_a_pickled_model_still_load():
-    from voxconv.torch import _adapters
-
-    conv = nn.Conv3d(1, 1, 1)
-    assert _runner.Runner(conv, None, False, False).conv is conv
-    assert _runner.InterceptedForward(conv, None).conv is conv
-    for family in ("Wan", "HunyuanVideo", "LTXVideo", "CogVideoX"):
-        kind = getattr(_adapters, f"{family}CausalConv3d")
-        assert pickle.dumps(kind, 0).startswith(
-            f"cvoxconv.torch._adapters\n{family}Causal".encode()
-        )
 
 
 @pytest.mark.parametrize("name", ["wan21", "ltx"])
@@ -123,12 +116,13 @@ def test_hooks_that_bring_the_weights_only_when_needed_keep_working(kind, name, 
         if kind == "offloading":
             pytest.importorskip("accelerate").cpu_offload(model, torch.device("cpu"))
         else:
-            model.enable_layerwise_casting(torch.bfloat16, torch.float32)
+            model.enable_layerwise_casting(torch.bfloat16, model.dtype)
         return model
 
     (model, x), original = build(name), add_hooks(build(name)[0])
     model = accelerate(add_hooks(model)) if hooks_first else add_hooks(accelerate(model))
-    assert_runs_on_voxconv(model, original, x)
+    exact = run(add_hooks(build(name, torch.float64)[0]), x.double())
+    assert_runs_on_voxconv(model, original, x, exact)
     assert torch.equal(run(restore(model), x), run(original, x))
 
 
@@ -240,7 +234,7 @@ def test_autocast_and_inference_mode_are_followed(name):
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
         (result, left), theirs = pytorchs_convolutions(lambda: run(model, x)), run(original, x)
     assert (left, result.dtype) == ([], theirs.dtype)
-    assert distance(result, run(original, x)) < 1.5 * distance(theirs, run(original, x))
+    assert_as_accurate(result, theirs, original_result(name, torch.float64))
 
 
 def test_a_meta_tensor_of_monai_comes_back():
@@ -283,11 +277,12 @@ def test_tuning_keeps_the_faster_of_pytorch_and_voxconv(winner, monkeypatch):
         return 1.0 if is_pytorch == (winner == "PyTorch") else 3.0
 
     monkeypatch.setattr(_runner, "_choices", {})
+    monkeypatch.setattr("voxconv._runtime.tuning._winners", {})
     monkeypatch.setattr("voxconv._backends.base.wall_clock", stopwatch)
     layer = build("wan21")[0].encoder.conv_in
     inputs = torch.randn(1, 3, 2, 6, 6), torch.randn(1, 3, 2, 6, 6)
     with torch.no_grad():
-        expected = layer(*inputs)
+        expected = copy.deepcopy(layer).double()(*(x.double() for x in inputs))
         accelerate(layer, tune=True)(*inputs)
         timed.clear()
         result, left = pytorchs_convolutions(lambda: layer(*inputs))

@@ -16,6 +16,7 @@ from pytorch.models import (
     assert_matches_original,
     build,
     distance,
+    in_float64,
     pytorchs_convolutions,
     run,
 )
@@ -215,7 +216,7 @@ def test_batch_norm_is_folded_with_weights_that_are_read_afresh_at_any_size(grap
         x = torch.randn(shape)
         model.norm.running_mean += 1
         model.conv.weight.data *= 2
-        assert distance(fast(x), model(x).detach()) < 1e-6
+        assert distance(fast(x), in_float64(model, x)) < 1e-6
     assert len(graphs) == 1
     assert graphs[0][-1] is torch.ops.voxconv.conv3d.default
     assert not {"relu", "replication_pad3d", "convolution"} & set(names(graphs[0]).split())
@@ -225,13 +226,13 @@ def test_a_batch_norm_is_not_folded_into_float16_weights(graphs):
     model, x = Residual().eval().half(), 1000 * torch.randn(2, 4, 5, 6, 7).half()
     model.norm.running_var.fill_(60_000)
     model.conv.weight.data /= 1000  # Scaled once more, they would be subnormal.
-    assert distance(compiled(model)(x), model(x).detach()) < 1e-3
+    assert distance(compiled(model)(x), in_float64(model, x)) < 1e-3
     assert "batch_norm" in names(graphs[0])
 
 
 def test_a_batch_norm_in_training_is_left(graphs):
     model, x = Residual(), torch.randn(2, 4, 5, 6, 7)
-    assert distance(compiled(model)(x), model(x).detach()) < 1e-6
+    assert distance(compiled(model)(x), in_float64(model, x)) < 1e-6
     assert "batch_norm" in names(graphs[0])
 
 
@@ -277,8 +278,17 @@ def test_a_cache_whose_depth_changes_is_still_folded(graphs):
     assert {names(graph) for graph in graphs} == {"conv3d"}
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("name", [*VAES, pytest.param("dynunet", marks=pytest.mark.inductor)])
+def models_and_dtypes():
+    """Tracing takes the same long time in either dtype, so by default the models take turns."""
+    for turn, name in enumerate(["dynunet", *VAES]):
+        for index, dtype in enumerate([torch.float32, torch.bfloat16]):
+            marks = [pytest.mark.inductor] * (name == "dynunet") + [pytest.mark.long] * (
+                (turn + index) % 2
+            )
+            yield pytest.param(name, dtype, marks=marks, id=f"{name}-{dtype}")
+
+
+@pytest.mark.parametrize(("name", "dtype"), list(models_and_dtypes()))
 def test_a_model_matches_its_original_with_no_convolution_left_to_pytorch(
     graphs, request, name, dtype
 ):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from helpers import run_python
-from voxconv._cli import app
+from voxconv._tools.cli import app
 
 torch = pytest.importorskip("torch")
 

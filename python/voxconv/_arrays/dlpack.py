@@ -3,8 +3,8 @@
 import ctypes
 from typing import Any
 
-from voxconv._arrays.array import Array
-from voxconv._tensor import packed_strides
+from voxconv._arrays.array import Array, tensor_at
+from voxconv._arrays.tensor import packed_strides
 
 HOST_DEVICES = (1, 3)  # kDLCPU, kDLCUDAHost
 CUDA_DEVICES = (2, 13)  # kDLCUDA, kDLCUDAManaged
@@ -88,4 +88,4 @@ def view(producer: Any, stream: int) -> Array:
         dtype += f"x{tensor.lanes}"
     address = (tensor.data or 0) + tensor.byte_offset
     writable = not flags & (READ_ONLY | IS_COPY)
-    return Array.at(address, shape, strides, dtype, device=device, writable=writable, owner=capsule)
+    return Array(tensor_at(address, shape, strides, dtype), address, device, writable, capsule)

@@ -1,19 +1,16 @@
 """The back ends, by name. Adding one takes a module here and a line in `_FACTORIES`."""
 
-import dataclasses
 import functools
 import importlib
-from collections.abc import Hashable
 
-from voxconv._backends.base import Backend, Plan
-from voxconv._cost import cost_of
-from voxconv._errors import BackendUnavailable, one_of
-from voxconv._problem import Problem
+from voxconv._backends.base import Backend
+from voxconv._errors import BackendUnavailable
+from voxconv._scalars import one_of
 
 _FACTORIES = {
-    "cuda": "gpu.cuda:CudaBackend",
+    "cuda": "cuda.hardware:CudaBackend",
     "cpu": "cpu.backend:CpuBackend",
-    "emulator": "gpu.emulator:EmulatorBackend",
+    "emulator": "cuda.emulator:EmulatorBackend",
     "webgpu": "webgpu.backend:WebGpuBackend",
 }
 BACKEND_NAMES = tuple(_FACTORIES)
@@ -50,19 +47,3 @@ def find_backend(name: str | None, device: int | None, stream: object = None) ->
     if stream is not None and not backend.has_streams:
         raise ValueError(f"backend={name!r} has no streams, but stream={stream!r} was given.")
     return backend
-
-
-def plan_for(
-    backend: Backend, problem: Problem, kernel: str | None, device: str | None = None
-) -> Plan:
-    backend.check_kernel_name(kernel)
-    return _cached_plan(backend, problem, kernel, backend.target(problem, device))
-
-
-@functools.lru_cache(maxsize=256)
-def _cached_plan(backend: Backend, problem: Problem, kernel: str | None, target: Hashable) -> Plan:
-    if problem.batch == 0:
-        # Nothing will run, but the kernel's name is checked as for any other batch.
-        one_sample = problem.piece((0, 0, 0, 0), (1, *problem.extents[1:]))
-        return dataclasses.replace(backend.plan(one_sample, kernel, target), cost=cost_of(problem))
-    return backend.plan(problem, kernel, target)

@@ -3,22 +3,29 @@
 import abc
 import importlib
 import time
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from voxconv._arrays import Array, Framework, host_array
-from voxconv._cost import Cost, Peaks
-from voxconv._errors import BackendUnavailable, one_of
-from voxconv._problem import Operands, Problem
-from voxconv._tensor import Tensor
+from voxconv._arrays import Array, Framework, Tensor, host_array
+from voxconv._errors import BackendUnavailable
+from voxconv._ops import Conv, Cost, Features, Peaks
 
 # Runs a function, and returns the seconds that its work took.
 Stopwatch: TypeAlias = Callable[[Callable[[], object]], float]
-# Runs one plan on host arrays, given the operands' addresses, with 0 for one that is absent.
-Launcher: TypeAlias = Callable[[list[int]], None]
+Addresses: TypeAlias = dict[str, int]  # Of buffers, by name.
+
+
+class Step(NamedTuple):
+    """One op that lowering left, with its kernel."""
+
+    op: Conv
+    workspace_bytes: int
+    summary: str
+    reason: str  # Why its kernel ranks first, if it does.
+    work: Any  # The back end's own.
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,8 @@ class Plan:
     cost: Cost
     _summary: str = field(repr=False)
     _reason: str = field(repr=False)
-    _work: Any = field(repr=False, compare=False)  # The back end's own.
+    _steps: tuple[Step, ...] = field(repr=False, compare=False)
+    _buffers: dict[str, Tensor] = field(repr=False, compare=False)  # Operands and temporaries.
 
     def __deepcopy__(self, memo: object) -> "Plan":
         return self
@@ -50,20 +58,24 @@ class Plan:
         )
 
 
-@dataclass
-class Snapshot:
+class Snapshot(NamedTuple):
     """A prepared operator's own copy of its weight and bias, in the caller's layout."""
 
-    weight: Array
-    bias: Array | None
+    arrays: dict[str, Array]
     original_weight: Tensor  # It still decides the memory order of results.
-    packed: dict[Hashable, Any] = field(default_factory=dict)  # The back end's own.
+    packed: dict[Hashable, Any]  # The back end's own.
+
+
+class Context(NamedTuple):
+    framework: Framework
+    snapshot: Snapshot | None = None
 
 
 class Backend(abc.ABC):
     name: str
     reads_cuda_arrays = False
     has_streams = False
+    takes_shortcuts = False  # Whether its `target` is the number of threads, and no more.
     runs_in_real_time = True  # Whether its times say anything about the device that it plans for.
 
     @abc.abstractmethod
@@ -71,50 +83,54 @@ class Backend(abc.ABC):
         """Says what the back end runs on, or raises BackendUnavailable."""
 
     @abc.abstractmethod
-    def kernel_names(self) -> Collection[str]: ...
+    def kernels(self) -> Mapping[str, Features]:
+        """Each kernel's name, and the features that it accepts."""
+
+    def kernel_of(self, candidate: str) -> str:
+        """For a back end whose candidates' names add a setting to their kernel's."""
+        return candidate
 
     @abc.abstractmethod
-    def target(self, problem: Problem, device: str | None) -> Hashable:
-        """All that a plan depends on beside the problem. `device` is `plan`'s argument."""
+    def target(self, ordinal: int | None, device: str | None) -> Hashable:
+        """All that a plan depends on beside the op. `device` is `plan`'s argument, and `ordinal`
+        the CUDA device that holds the arrays."""
+
+    def from_host(self, op: Conv) -> Conv:
+        """The op on whatever copies of host arrays the kernels will get."""
+        return op
 
     @abc.abstractmethod
-    def plan(self, problem: Problem, kernel: str | None, target: Any) -> Plan: ...
+    def rank(self, op: Conv, offered: Collection[str], target: Any) -> Mapping[str, Any]:
+        """The offered kernels' candidates, the likely fastest first, each with its settings."""
 
     @abc.abstractmethod
-    def run(
-        self,
-        plan: Plan,
-        operands: Operands[Array],
-        framework: Framework,
-        snapshot: Snapshot | None,
-    ) -> None: ...
+    def refusal(self, op: Conv, candidate: str, target: Any) -> str:
+        """Why `rank` leaves out a kernel that is offered."""
 
-    def launcher(
-        self, plan: Plan, framework: Framework, snapshot: Snapshot | None
-    ) -> Launcher | None:
-        """A quicker way than `run`, where there is one. It finds a snapshot's operands itself."""
-        return None
+    @abc.abstractmethod
+    def step(self, op: Conv, settings: Any, target: Any, /) -> Step: ...
+
+    @abc.abstractmethod
+    def run(self, plan: Plan, addresses: Addresses, context: Context) -> None:
+        """The result is the buffer "out"."""
 
     def refuse_device(self, device: str | None) -> None:
         """For a back end that plans only for what is here."""
         if device is not None:
             raise ValueError(f"device={device!r} names a GPU, but the back end is {self.name!r}.")
 
-    def check_kernel_name(self, kernel: str | None) -> None:
-        if kernel is not None:
-            one_of(f"a kernel of the {self.name} back end", kernel, self.kernel_names())
-
     def allocate(self, tensor: Tensor, framework: Framework) -> Array:
         """Memory for a packed tensor, where the framework's arrays are."""
         return host_array(tensor)
 
     def snapshot(
-        self, weight: Array, bias: Array | None, channels_last: bool, framework: Framework
+        self, arrays: dict[str, Array], channels_last: bool, framework: Framework
     ) -> Snapshot:
-        return Snapshot(packed_copy(weight), bias and packed_copy(bias), weight.tensor)
+        copies = {name: packed_copy(array) for name, array in arrays.items()}
+        return Snapshot(copies, arrays["weight"].tensor, {})
 
-    def peaks(self, problem: Problem, device: str | None) -> Peaks | None:
-        """The roofs over the problem, on the device that `target` means. None if unknown."""
+    def peaks(self, op: Conv, device: str | None) -> Peaks | None:
+        """The roofs over the op, on the named device or the present one. None if unknown."""
         return None
 
     def stopwatch(self, framework: Framework) -> Stopwatch | None:
@@ -126,11 +142,6 @@ def wall_clock(function: Callable[[], object]) -> float:
     start = time.perf_counter()
     function()
     return time.perf_counter() - start
-
-
-def cannot_run(kernel: str, reason: str, candidates: Iterable[str]) -> ValueError:
-    names = ", ".join(map(repr, candidates))
-    return ValueError(f"kernel {kernel!r} cannot run this problem: {reason}. These can: {names}.")
 
 
 def packed_copy(array: Array) -> Array:

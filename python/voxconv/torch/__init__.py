@@ -3,7 +3,7 @@
 Importing this also registers `torch.ops.voxconv.conv3d`, which an exported program may need.
 """
 
-import voxconv._operator  # noqa: F401
+import voxconv.torch._operator  # noqa: F401
 from voxconv.torch._accelerate import accelerate, restore
 from voxconv.torch._report import report
 

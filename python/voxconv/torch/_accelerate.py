@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 
 from voxconv._backends import find_backend
-from voxconv._options import flag
+from voxconv._scalars import flag
 from voxconv.torch._adapters import ADAPTERS, adapted, has_adapter
 from voxconv.torch._runner import InterceptedForward, Runner, runner_of
 

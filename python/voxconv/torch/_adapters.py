@@ -100,9 +100,8 @@ def _cogvideox(self: Any, inputs: Any, conv_cache: Any = None) -> Any:
         return _run(self.conv, inputs, merged, lambda: original()[0], **more)
 
     if self.pad_mode == "replicate":
-        return run(
-            geometry.after(sides_of(self.time_causal_padding), "replicate"), fused="padding"
-        ), None
+        merged = geometry.after(sides_of(self.time_causal_padding), "replicate")
+        return run(merged, fused="padding"), None
     if conv_cache is None:
         earlier = inputs[:, :, :1].expand(-1, -1, frames, -1, -1)
         merged, fused = geometry.after(in_depth(frames), "replicate"), "padding"
@@ -113,9 +112,8 @@ def _cogvideox(self: Any, inputs: Any, conv_cache: Any = None) -> Any:
         return original()
     output = run(merged, history=conv_cache, keeps_channels_last=False, fused=fused)
     # The next chunk's cache is the end of the joined frames.
-    return output, torch.cat([earlier[:, :, inputs.shape[2] :], inputs[:, :, -frames:]], 2)[
-        :, :, -frames:
-    ]
+    joined = torch.cat([earlier[:, :, inputs.shape[2] :], inputs[:, :, -frames:]], 2)
+    return output, joined[:, :, -frames:]
 
 
 class Adapter(NamedTuple):
@@ -149,12 +147,8 @@ def has_adapter(kind: type) -> bool:
 @functools.cache
 def adapted(kind: Any) -> type:
     """It keeps the name, by which diffusers and its hooks know their classes."""
-    members = {
-        "forward": ADAPTERS[kind.__name__].forward,
-        "_unadapted": kind,
-        "__module__": __name__,
-    }
-    return type(kind.__name__, (kind,), members)
+    members = {"forward": ADAPTERS[kind.__name__].forward, "_unadapted": kind}
+    return type(kind.__name__, (kind,), members | {"__module__": __name__})
 
 
 def __getattr__(name: str) -> type:

@@ -12,10 +12,10 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from voxconv._operator import example_value, operator_arguments
-from voxconv._options import parse_options
+from voxconv._ops import Keywords, Operands
 from voxconv.torch._eligibility import allows_tf32, why_not_these
 from voxconv.torch._geometry import Geometry, in_depth, sides_of
+from voxconv.torch._operator import example_value, operator_arguments
 
 aten = torch.ops.aten
 DEPTH = 2
@@ -83,9 +83,8 @@ def _start(node: Node) -> Fusion | None:
         return None
     if _is_empty(input) or _is_empty(weight):
         return None
-    return Fusion(
-        input, weight, bias, Geometry.of_call(None, stride, padding, dilation, groups), [node]
-    )
+    geometry = Geometry.of_call(None, stride, padding, dilation, groups)
+    return Fusion(input, weight, bias, geometry, [node])
 
 
 def _memory_order(node: Node) -> bool | None:
@@ -98,9 +97,8 @@ def _memory_order(node: Node) -> bool | None:
 def _before_cast(fusion: Fusion) -> Node:
     """The input. Autocast puts a cast after the padding, and `_build` puts it before."""
     node = fusion.input
-    is_cast = node.target is aten._to_copy.default and node.kwargs == {
-        "dtype": _value(fusion.last).dtype
-    }
+    dtype = _value(fusion.last).dtype
+    is_cast = node.target is aten._to_copy.default and node.kwargs == {"dtype": dtype}
     return node.args[0] if is_cast else node
 
 
@@ -176,11 +174,8 @@ def _take_norm(fusion: Fusion, node: Node) -> None:
         return  # The scaled weights could leave its range.
     if node.target is BATCH_NORM and node.args[0] is fusion.last and len(node.users) == 1:
         (result,) = node.users
-        if (
-            result.target is operator.getitem
-            and result.args[1] == 0
-            and _can_end_at(fusion, result)
-        ):
+        is_first = result.target is operator.getitem and result.args[1] == 0
+        if is_first and _can_end_at(fusion, result):
             fusion.norm = node
             fusion.steps += node, result
 
@@ -227,23 +222,18 @@ def _build(graph: Any, fusion: Fusion) -> Node:
     if fusion.norm is not None:
         # This is part of the graph, so that it follows any change to the parameters.
         _, gamma, beta, mean, variance, _, epsilon = fusion.norm.args
-        scale = call(
-            aten.rsqrt.default, call(aten.add.Tensor, cast(variance, torch.float32), epsilon)
-        )
+        widened = call(aten.add.Tensor, cast(variance, torch.float32), epsilon)
+        scale = call(aten.rsqrt.default, widened)
         scale = scale if gamma is None else call(aten.mul.Tensor, scale, gamma)
-        weight = cast(
-            call(aten.mul.Tensor, weight, call(aten.view.default, scale, [-1, 1, 1, 1, 1]))
-        )
+        per_filter = call(aten.view.default, scale, [-1, 1, 1, 1, 1])
+        weight = cast(call(aten.mul.Tensor, weight, per_filter))
         shift = call(aten.neg.default, cast(mean, torch.float32))
-        bias = call(
-            aten.mul.Tensor, shift if bias is None else call(aten.add.Tensor, shift, bias), scale
-        )
+        shift = shift if bias is None else call(aten.add.Tensor, shift, bias)
+        bias = call(aten.mul.Tensor, shift, scale)
         bias = bias if beta is None else call(aten.add.Tensor, bias, beta)
     stride, padding, dilation, groups, modes = fusion.geometry
-    options = parse_options(
-        stride, 0, dilation, groups, modes, activation=fusion.activation,
-        fast_math=allows_tf32(result.device.type),
-    )  # fmt: skip
-    arrays = cast(fusion.input), history, weight, bias, fusion.residual
-    arguments = operator_arguments(arrays, options, padding, bool(_memory_order(fusion.last)))
+    keywords = Keywords(stride, 0, dilation, groups, modes, activation=fusion.activation)
+    options = keywords._replace(fast_math=allows_tf32(result.device.type)).parse()
+    given = Operands(cast(fusion.input), weight, bias, history, fusion.residual)
+    arguments = operator_arguments(given, options, padding, bool(_memory_order(fusion.last)))
     return call(torch.ops.voxconv.conv3d.default, *arguments)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-from voxconv._options import PADDING_MODES
+from voxconv._ops.options import PADDING_MODES
+from voxconv._ops.shapes import same_padding
 
 Sides = tuple[tuple[Any, Any], ...]  # (lo, hi) for depth, height and width. They may be symbolic.
 
@@ -36,11 +37,7 @@ class Geometry(NamedTuple):
     ) -> Self:
         """From the arguments of `torch.nn.functional.conv3d`."""
         if padding == "same":
-            totals = [
-                (size - 1) * step
-                for size, step in zip(weight.shape[2:], _three(dilation), strict=False)
-            ]
-            sides = tuple((total // 2, total - total // 2) for total in totals)
+            sides = tuple(same_padding(weight.shape[2:], _three(dilation)))
         else:
             sides = tuple((side, side) for side in _three(0 if padding == "valid" else padding))
         return cls(_three(stride), sides, _three(dilation), groups)

@@ -45,11 +45,8 @@ def _outcomes(module: Any) -> Iterator[tuple[str, str, str]]:
         return
     if (runner := runner_of(module)) is None:
         patched = "_conv_forward" in module.__dict__
-        yield (
-            "-",
-            PYTORCH,
-            "other code has replaced its _conv_forward" if patched else "not accelerated",
-        )
+        why = "other code has replaced its _conv_forward" if patched else "not accelerated"
+        yield "-", PYTORCH, why
     elif not runner.outcomes:
         yield "0", "-", "not called yet"
     else:

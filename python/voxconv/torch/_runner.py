@@ -9,13 +9,17 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
-import voxconv
 from voxconv._arrays import framework_of
 from voxconv._backends import find_backend
-from voxconv._dispatch import dispatch
-from voxconv._tuning import fastest
+from voxconv._backends.base import Context
+from voxconv._ops import Keywords, Operands
+from voxconv._runtime.call import Call
+from voxconv._runtime.dispatch import dispatch
+from voxconv._runtime.planning import plan_for
+from voxconv._runtime.tuning import tuned_kernel
 from voxconv.torch._eligibility import allows_tf32, why_not_now
 from voxconv.torch._geometry import Geometry
+from voxconv.torch._operator import lies_channels_last
 
 PYTORCH = "PyTorch"
 TUNED_KERNELS = 4  # The planner's best, which are timed beside PyTorch.
@@ -98,56 +102,47 @@ class Runner:
     def _allows_fast_math(self, call: Convolution) -> bool:
         return self.fast_math or allows_tf32(call.input.device.type)
 
-    def _launch(self, call: Convolution, kernel: str | None = None) -> Any:
+    def _keywords(self, call: Convolution, kernel: str | None = None) -> Keywords:
         stride, padding, dilation, groups, modes = call.geometry
         # The result lies as PyTorch's would, so that whatever views it can go on doing so.
         frames = (tensor for tensor in (call.input, call.history) if tensor is not None)
         kept = call.keeps_channels_last and "circular" not in modes
-        channels_last = _is_channels_last(call.weight) or (
-            kept and all(_is_channels_last(tensor) for tensor in frames)
-        )
-        settings = (
-            self.backend, kernel, None, stride, padding, dilation, groups, modes, 1.0, None,
-            "NCDHW", None, self._allows_fast_math(call), channels_last,
+        kept = kept and all(_is_channels_last(tensor) for tensor in frames)
+        channels_last = kept or _is_channels_last(call.weight)
+        return Keywords(
+            stride, padding, dilation, groups, modes, fast_math=self._allows_fast_math(call),
+            backend=self.backend, kernel=kernel, result_channels_last=channels_last,
         )  # fmt: skip
-        return dispatch((call.input, call.history, call.weight, call.bias, None), None, settings)
+
+    def _launch(self, call: Convolution, kernel: str | None = None) -> Any:
+        given = Operands(call.input, call.weight, call.bias, call.history)
+        return dispatch(self._keywords(call, kernel), given)
 
     def _choose(self, call: Convolution, tensors: list[Any]) -> str:
         device = call.input.device
         autocast = torch.is_autocast_enabled(device.type)
         dtype = torch.get_autocast_dtype(device.type) if autocast else call.input.dtype
-        fast_math = self._allows_fast_math(call)
         shapes = tuple((tensor.shape, tensor.stride()) for tensor in tensors)
-        key = shapes, call.geometry, dtype, device, self.backend, fast_math, self.tune
+        settings = self.backend, self._allows_fast_math(call), self.tune, call.keeps_channels_last
+        key = shapes, call.geometry, dtype, device, settings
         if (known := _choices.get(key)) is not None:
             return known
 
-        def spec(tensor: Any) -> voxconv.Spec | None:
-            return None if tensor is None else voxconv.Spec(tensor.shape, dtype, tensor.stride())
-
-        # The plan also checks the shapes. It is for this call's arrays, if they need no cast.
-        stride, padding, dilation, groups, modes = call.geometry
-        arrays = call.input, call.weight, call.bias, call.history
-        input, weight, bias, history = map(spec, arrays) if autocast else arrays
-        backend = find_backend(self.backend or device.type, None)
-        candidates = voxconv.plan(
-            input, weight, bias, stride, padding, dilation, groups, padding_mode=modes,
-            history=history, fast_math=fast_math, backend=backend.name,
-        ).candidates  # fmt: skip
-        choice = candidates[0]
+        # The plan also checks the shapes. It is for the arrays that autocast will make.
+        given = Operands(call.input, call.weight, call.bias, call.history)
+        given = given.map(lambda tensor: tensor.to(dtype))
+        context = Context(framework_of("input", given.input))
+        ours = Call(self._keywords(call).parse(), given, context)
+        backend = find_backend(self.backend, ours.ordinal)
+        candidates = plan_for(backend, ours.op, None, ours.ordinal).candidates
+        choice: str | None = candidates[0]
         if self.tune:
-            if (stopwatch := backend.stopwatch(framework_of("input", call.input))) is None:
-                return choice
-
-            def measure(name: str) -> float:
-                if name == PYTORCH:
-                    return stopwatch(lambda: _stand_aside(call))
-                try:
-                    return stopwatch(lambda: self._launch(call, name))
-                except ValueError:  # It cannot write the result in the order that PyTorch would.
-                    return float("inf")
-
-            choice = fastest([*candidates[:TUNED_KERNELS], PYTORCH], measure)
+            best = candidates[:TUNED_KERNELS]
+            contenders = {name: functools.partial(self._launch, call, name) for name in best}
+            contenders[PYTORCH] = functools.partial(_stand_aside, call)
+            choice = tuned_kernel(backend, ours, contenders)
+        if choice is None:
+            return candidates[0]
         if len(_choices) >= MAX_CHOICES:
             _choices.clear()
         return _choices.setdefault(key, choice)
@@ -162,10 +157,9 @@ def _stand_aside(call: Convolution) -> Any:
 
 
 def _is_channels_last(tensor: Any) -> bool:
-    if tensor.dim() != 5 or tensor.is_contiguous():
-        return False
-    steps = tensor.stride()
-    return bool(steps[1] == 1 and tensor.shape[1] > 1 and steps[2] >= steps[3] >= steps[4])
+    """PyTorch also wants depth, height and width to lie in that order."""
+    step = tensor.stride
+    return tensor.dim() == 5 and lies_channels_last(tensor) and bool(step(2) >= step(3) >= step(4))
 
 
 def runner_of(module: Any) -> Runner | None:

@@ -1,1 +1,1 @@
-"""The CPU back end: folds a problem, chooses its method and blocking, and runs it."""
+"""The CPU back end: chooses each step's method and blocking, and runs it."""

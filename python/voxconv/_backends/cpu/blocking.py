@@ -1,19 +1,18 @@
-"""Cuts a problem into items for the caches and the threads. No result's bits depend on this."""
+"""Cuts an op into items for the caches and the threads. No result's bits depend on this."""
 
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
+from voxconv._arrays import ceil_div, round_up
 from voxconv._backends.cpu.methods import MAX_PACKED_FLOATS, Method, points
-from voxconv._problem import Axis, Problem
-from voxconv._tensor import ceil_div, round_up
-from voxconv._tiling import even_share, largest_box, shrink_box
+from voxconv._ops import Axis, Conv
+from voxconv._ops.tiling import even_share, largest_box, shrink_box
 
 if TYPE_CHECKING:
     from voxconv._cpu import InstructionSet
 
-CACHED_FLOATS = 112 << 10  # A tile's buffers, where they can stay in a 512 KiB L2 cache.
 MAX_TILE_FLOATS = 2 << 20
-# A tile outgrows that cache sooner than give its GEMMs fewer rows than pay for fetching a weight,
+# A tile outgrows the L2 cache sooner than give its GEMMs fewer rows than pay for fetching a weight,
 # or for packing it.
 ROWS_FOR_FETCHING, ROWS_FOR_PACKING = 72, 240
 ROWS_FOR_THREADS = 24  # Below this, threads rather share out filters than positions.
@@ -27,7 +26,7 @@ ITEMS_PER_THREAD = 8
 
 
 class Blocking(NamedTuple):
-    """cpp/cpu/convolution.h says what these mean."""
+    """cpp/cpu/driver/convolution.h says what these mean."""
 
     tile: tuple[int, ...]
     panels: int
@@ -35,17 +34,13 @@ class Blocking(NamedTuple):
     packs_whole: bool
 
 
-def choose_blocking(
-    problem: Problem, isa: "InstructionSet", method: Method, threads: int
-) -> Blocking:
-    threads = max(1, min(threads, problem.multiply_adds // MULTIPLY_ADDS_PER_THREAD))
+def choose_blocking(op: Conv, isa: "InstructionSet", method: Method, threads: int) -> Blocking:
+    threads = max(1, min(threads, op.multiply_adds // MULTIPLY_ADDS_PER_THREAD))
     steps = (1, *method.winograd)
     width = method.panel_width(isa)
-    sets, all_panels = method.sets(problem), method.panels_per_set(problem, isa)
-    channel_floats = width * math.prod(map(points, problem.axes, method.winograd))
-    padded_channels = round_up(
-        problem.group_in_channels, isa.lanes if method.lanes == "channels" else 1
-    )
+    sets, all_panels = method.sets(op), method.panels_per_set(op, isa)
+    channel_floats = width * math.prod(map(points, op.axes, method.winograd))
+    padded_channels = round_up(op.group_in_channels, isa.lanes if method.lanes == "channels" else 1)
     can_pack = sets * all_panels * padded_channels * channel_floats <= MAX_PACKED_FLOATS
 
     most_panels = MAX_FILTERS // width
@@ -59,20 +54,20 @@ def choose_blocking(
         return math.prod(map(ceil_div, tile, steps))
 
     def tiles() -> int:
-        return math.prod(map(ceil_div, problem.extents, tile))
+        return math.prod(map(ceil_div, op.extents, tile))
 
     def fits(tile: tuple[int, ...]) -> bool:
-        floats = _tile_floats(problem, method, tile, round_up(panels * width, isa.lanes))
+        floats = _tile_floats(op, method, tile, round_up(panels * width, isa.lanes))
         enough = ROWS_FOR_FETCHING if can_pack else ROWS_FOR_PACKING
-        return floats <= (CACHED_FLOATS if rows(tile) > enough else MAX_TILE_FLOATS)
+        return floats <= (isa.costs.cached_floats if rows(tile) > enough else MAX_TILE_FLOATS)
 
     def is_balanced() -> bool:
         items = tiles() * sets * ceil_div(all_panels, panels)
         return items >= threads * ITEMS_PER_THREAD or items % threads == 0
 
-    tile = largest_box(problem, fits, steps)
+    tile = largest_box(op, fits, steps)
     while not is_balanced():
-        smaller = shrink_box(tile, problem, steps)
+        smaller = shrink_box(tile, op, steps)
         if smaller and (panels == 1 or (can_pack and rows(tile) > ROWS_FOR_THREADS)):
             tile = smaller
         elif panels > 1:
@@ -82,12 +77,12 @@ def choose_blocking(
     return Blocking(tile, panels, threads, can_pack and tiles() > MAX_REPACKS)
 
 
-def _tile_floats(problem: Problem, method: Method, tile: tuple[int, ...], pitch: int) -> int:
+def _tile_floats(op: Conv, method: Method, tile: tuple[int, ...], pitch: int) -> int:
     """The window and the sums, and each again after each axis's transform."""
     channels = pitch if method.lanes == "groups" else method.channels
-    inputs, sums = [tile[0], *map(Axis.span, problem.axes, tile[1:])], list(tile)
+    inputs, sums = [tile[0], *map(Axis.span, op.axes, tile[1:])], list(tile)
     total = math.prod(inputs) * channels + math.prod(sums) * pitch
-    for index, (axis, outputs) in enumerate(zip(problem.axes, method.winograd, strict=True), 1):
+    for index, (axis, outputs) in enumerate(zip(op.axes, method.winograd, strict=True), 1):
         if outputs > 1:
             inputs[index] = sums[index] = ceil_div(tile[index], outputs)
             total += points(axis, outputs) * (

@@ -1,4 +1,4 @@
-"""The ways in which a problem's products can be formed, and an estimate of each one's time.
+"""The ways in which an op's products can be formed, and an estimate of each one's time.
 
 A method fixes every bit of the result, so nothing here may depend on the number of threads.
 """
@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from voxconv._problem import Axis, Problem
-from voxconv._tensor import ceil_div, round_up
-from voxconv._tiling import even_share
+from voxconv._arrays import ceil_div, round_up
+from voxconv._ops import Axis, Conv
+from voxconv._ops.tiling import even_share
 
 if TYPE_CHECKING:
     from voxconv._cpu import InstructionSet
@@ -28,17 +28,9 @@ MAX_CHANNELS_OF_LARGE_WEIGHT = 64
 MAX_PACKED_FLOATS = 5 << 20  # A weight that takes more is large, and is packed block by block.
 MAX_DOT_FILTERS = 16
 
-# Cycles for one vector, as profiled on Zen 3.
-MULTIPLY_ADD = 0.5
-STORED_SUM = 1.0
-LANE_SUM = 3.0
-INPUT_POINT = 3.5
-OUTPUT_POINT = 2.0
-WEIGHT_POINT = 4.0
-
 
 class Method(NamedTuple):
-    """cpp/cpu/method.h says what these mean."""
+    """cpp/cpu/driver/method.h says what these mean."""
 
     lanes: str
     winograd: tuple[int, ...]
@@ -54,14 +46,14 @@ class Method(NamedTuple):
     def panel_width(self, isa: "InstructionSet") -> int:
         return self.vectors * (1 if self.lanes == "channels" else isa.lanes)
 
-    def set_size(self, problem: Problem) -> int:
-        return problem.groups if self.lanes == "groups" else problem.group_out_channels
+    def set_size(self, op: Conv) -> int:
+        return op.groups if self.lanes == "groups" else op.group_out_channels
 
-    def sets(self, problem: Problem) -> int:
-        return problem.out_channels // self.set_size(problem)
+    def sets(self, op: Conv) -> int:
+        return op.out_channels // self.set_size(op)
 
-    def panels_per_set(self, problem: Problem, isa: "InstructionSet") -> int:
-        return ceil_div(self.set_size(problem), self.panel_width(isa))
+    def panels_per_set(self, op: Conv, isa: "InstructionSet") -> int:
+        return ceil_div(self.set_size(op), self.panel_width(isa))
 
 
 def method_names() -> list[str]:
@@ -77,41 +69,41 @@ def points(axis: Axis, outputs: int) -> int:
     return axis.filter if outputs == 1 else axis.reach(outputs)
 
 
-def weight_floats(problem: Problem, winograd: tuple[int, ...]) -> int:
-    filters, channels = problem.weight.shape[:2]
-    return filters * channels * math.prod(map(points, problem.axes, winograd))
+def weight_floats(op: Conv, winograd: tuple[int, ...]) -> int:
+    filters, channels = op.weight.shape[:2]
+    return filters * channels * math.prod(map(points, op.axes, winograd))
 
 
-def ranked_methods(problem: Problem, isa: "InstructionSet") -> list[Method]:
+def ranked_methods(op: Conv, isa: "InstructionSet") -> list[Method]:
     """Every method that can run the problem, the likely fastest first."""
-    return sorted(_methods(problem, isa), key=lambda method: _cycles(problem, isa, method))
+    return sorted(_methods(op, isa), key=lambda method: _cycles(op, isa, method))
 
 
-def explain(problem: Problem, isa: "InstructionSet", method: Method) -> str:
+def explain(op: Conv, isa: "InstructionSet", method: Method) -> str:
     """Why the first of `ranked_methods` is the first."""
     if method.lanes == "groups":
         return f"each filter has one channel, so a vector holds {isa.lanes} groups"
     if method.lanes == "channels":
-        return f"{problem.group_out_channels} filters would leave most of a vector empty"
+        return f"{op.group_out_channels} filters would leave most of a vector empty"
     if method.winograd == DIRECT:
-        fits = any(len(_tiles(axis, problem.fast_math)) > 1 for axis in problem.axes)
+        fits = any(len(_tiles(axis, op.fast_math)) > 1 for axis in op.axes)
         return f"Winograd {'would cost more than it saves' if fits else 'fits none of the axes'}"
     outputs = math.prod(method.winograd)
-    products = math.prod(map(points, problem.axes, method.winograd))
-    return f"it takes {products} products for {outputs} outputs, and not {outputs * problem.taps}"
+    products = math.prod(map(points, op.axes, method.winograd))
+    return f"it takes {products} products for {outputs} outputs, and not {outputs * op.taps}"
 
 
-def _methods(problem: Problem, isa: "InstructionSet") -> Iterator[Method]:
-    filters, channels = problem.group_out_channels, problem.group_in_channels
-    if channels == 1 and problem.groups > 1:
-        yield Method("groups", DIRECT, 1, _panel_vectors(ceil_div(problem.groups, isa.lanes), isa))
+def _methods(op: Conv, isa: "InstructionSet") -> Iterator[Method]:
+    filters, channels = op.group_out_channels, op.group_in_channels
+    if channels == 1 and op.groups > 1:
+        yield Method("groups", DIRECT, 1, _panel_vectors(ceil_div(op.groups, isa.lanes), isa))
     if filters <= MAX_DOT_FILTERS:
-        block = min(channels, round_up(_block_channels(problem, DIRECT), CHUNK))
+        block = min(channels, round_up(_block_channels(op, DIRECT), CHUNK))
         yield Method("channels", DIRECT, block, even_share(filters, isa.max_vectors))
     vectors = _panel_vectors(ceil_div(filters, isa.lanes), isa)
-    for tile in itertools.product(*(_tiles(axis, problem.fast_math) for axis in problem.axes)):
-        if tile == DIRECT or _taps_left(problem, tile) <= MAX_PRODUCTS // CHUNK:
-            yield Method("filters", tile, _block_channels(problem, tile), vectors)
+    for tile in itertools.product(*(_tiles(axis, op.fast_math) for axis in op.axes)):
+        if tile == DIRECT or _taps_left(op, tile) <= MAX_PRODUCTS // CHUNK:
+            yield Method("filters", tile, _block_channels(op, tile), vectors)
 
 
 def _tiles(axis: Axis, fast_math: bool) -> tuple[int, ...]:
@@ -120,15 +112,15 @@ def _tiles(axis: Axis, fast_math: bool) -> tuple[int, ...]:
     return (1, 2, 4) if fast_math and axis.stride == 1 else (1, 2)
 
 
-def _taps_left(problem: Problem, winograd: tuple[int, ...]) -> int:
-    return math.prod(axis.filter for axis, m in zip(problem.axes, winograd, strict=True) if m == 1)
+def _taps_left(op: Conv, winograd: tuple[int, ...]) -> int:
+    return math.prod(axis.filter for axis, m in zip(op.axes, winograd, strict=True) if m == 1)
 
 
-def _block_channels(problem: Problem, winograd: tuple[int, ...]) -> int:
-    channels, taps = problem.group_in_channels, _taps_left(problem, winograd)
+def _block_channels(op: Conv, winograd: tuple[int, ...]) -> int:
+    channels, taps = op.group_in_channels, _taps_left(op, winograd)
     if taps > MAX_PRODUCTS:
         return 1
-    large = winograd != DIRECT and weight_floats(problem, winograd) > MAX_PACKED_FLOATS
+    large = winograd != DIRECT and weight_floats(op, winograd) > MAX_PACKED_FLOATS
     limit = min(MAX_PRODUCTS // taps, MAX_CHANNELS_OF_LARGE_WEIGHT if large else MAX_CHANNELS)
     return min(channels, even_share(ceil_div(channels, CHUNK), limit // CHUNK) * CHUNK)
 
@@ -141,26 +133,26 @@ def _panel_vectors(needed: int, isa: "InstructionSet") -> int:
     return min(range(1, isa.max_vectors + 1), key=cost)
 
 
-def _cycles(problem: Problem, isa: "InstructionSet", method: Method) -> float:
-    channels = problem.group_in_channels
+def _cycles(op: Conv, isa: "InstructionSet", method: Method) -> float:
+    channels, costs = op.group_in_channels, isa.costs
     blocks = ceil_div(channels, method.channels)
-    vectors = method.sets(problem) * method.panels_per_set(problem, isa) * method.vectors
+    vectors = method.sets(op) * method.panels_per_set(op, isa) * method.vectors
     if method.lanes == "channels":
-        steps = problem.taps * ceil_div(channels, isa.lanes)
-        return problem.positions * vectors * (steps * MULTIPLY_ADD + blocks * LANE_SUM)
+        steps = op.taps * ceil_div(channels, isa.lanes)
+        return op.positions * vectors * (steps * costs.multiply_add + blocks * costs.lane_sum)
 
     # The voxels of the input and of the sums, as one axis after another is transformed.
-    inputs = [axis.output * min(axis.stride, axis.filter) for axis in problem.axes]
-    sums = [axis.output for axis in problem.axes]
+    inputs = [axis.output * min(axis.stride, axis.filter) for axis in op.axes]
+    sums = [axis.output for axis in op.axes]
     cycles = 0.0
-    for index, (axis, outputs) in enumerate(zip(problem.axes, method.winograd, strict=True)):
+    for index, (axis, outputs) in enumerate(zip(op.axes, method.winograd, strict=True)):
         if outputs > 1:
             inputs[index] = sums[index] = ceil_div(axis.output, outputs) * points(axis, outputs)
             # Along W, a transform's vectors hold the channels of one voxel.
             in_vectors = ceil_div(channels, isa.lanes) if index == 2 else channels / isa.lanes
-            cycles += math.prod(inputs) * problem.groups * in_vectors * INPUT_POINT
-            cycles += math.prod(sums) * vectors * blocks * OUTPUT_POINT
-    steps = _taps_left(problem, method.winograd) * channels
-    cycles += math.prod(sums) * vectors * (steps * MULTIPLY_ADD + blocks * STORED_SUM)
-    weights = weight_floats(problem, method.winograd) / isa.lanes
-    return problem.batch * cycles + weights * WEIGHT_POINT
+            cycles += math.prod(inputs) * op.groups * in_vectors * costs.input_point
+            cycles += math.prod(sums) * vectors * blocks * costs.output_point
+    steps = _taps_left(op, method.winograd) * channels
+    cycles += math.prod(sums) * vectors * (steps * costs.multiply_add + blocks * costs.stored_sum)
+    weights = weight_floats(op, method.winograd) / isa.lanes
+    return op.batch * cycles + weights * costs.weight_point

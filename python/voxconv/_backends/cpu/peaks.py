@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from voxconv._backends.base import wall_clock
-from voxconv._cost import Peaks
+from voxconv._ops import Peaks
 
 if TYPE_CHECKING:
     from voxconv._cpu import InstructionSet

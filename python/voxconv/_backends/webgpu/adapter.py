@@ -69,10 +69,8 @@ class Device:
         self.name = _name(adapter)
         limits = self._device.limits
         binding = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
-        self.limits = Limits(
-            min(binding, MAX_BINDING_BYTES),
-            min(limits["max-compute-workgroups-per-dimension"], 65535),
-        )
+        workgroups = limits["max-compute-workgroups-per-dimension"]
+        self.limits = Limits(min(binding, MAX_BINDING_BYTES), min(workgroups, 65535))
         self._pipelines: dict[tuple[str, str, str], Any] = {}
         self._lock = threading.Lock()
 

@@ -1,24 +1,30 @@
 """The WebGPU back end's plans and launches."""
 
-from collections.abc import Collection
+import operator
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
-from voxconv._arrays import Array, Framework
-from voxconv._backends.base import Backend, Plan, Snapshot, cannot_run
+from voxconv._arrays import Array
+from voxconv._backends.base import Addresses, Backend, Context, Plan, Snapshot, Step
 from voxconv._backends.webgpu import pieces, staging
 from voxconv._backends.webgpu.adapter import Device, Limits, open_device
 from voxconv._backends.webgpu.pieces import Cut, Share
 from voxconv._backends.webgpu.staging import Host
-from voxconv._cost import cost_of
-from voxconv._problem import Operands, Problem
-from voxconv._tiling import all_boxes
+from voxconv._ops import Conv, Operands
+from voxconv._ops.features import Features, features
+from voxconv._ops.tiling import all_boxes
 
 REASONS = {
     "tiled": "a group has enough filters to share its input in workgroup memory",
     "direct": "a group's filters are too few, or too odd a number, for a tile",
 }
+# Both kernels get these from staging.py and common.wgsl.
+FEATURES = features(
+    "groups history replicate reflect circular "
+    "alpha bias residual relu leaky_relu slope silu gelu gelu_tanh"
+)
 
 
 class WebGpuBackend(Backend):
@@ -28,50 +34,50 @@ class WebGpuBackend(Backend):
         device = open_device()
         return device.name + ", a software adapter and not a GPU" * device.is_software
 
-    def kernel_names(self) -> Collection[str]:
-        return pieces.KERNELS
+    def kernels(self) -> Mapping[str, Features]:
+        return dict.fromkeys(pieces.KERNELS, FEATURES)
 
-    def target(self, problem: Problem, device: str | None) -> Limits:
+    def target(self, ordinal: int | None, device: str | None) -> Limits:
         self.refuse_device(device)
         return open_device().limits
 
-    def plan(self, problem: Problem, kernel: str | None, target: Limits) -> Plan:
-        candidates = pieces.candidates(problem)
-        if kernel is not None and kernel not in candidates:
-            raise cannot_run(kernel, "a group's filters must be a multiple of 4", candidates)
-        cut = pieces.cut_to_fit(problem, kernel or candidates[0], target)
-        summary = f"{cut.pieces} piece{'s' * (cut.pieces > 1)}, copied to the adapter and back"
-        reason = "it was asked for" if kernel else REASONS[cut.kernel]
-        workspace = sum(cut.buffer_bytes().values())
-        return Plan(cut.kernel, candidates, workspace, cost_of(problem), summary, reason, cut)
+    def rank(self, op: Conv, offered: Collection[str], target: Limits) -> Mapping[str, str]:
+        return {name: name for name in pieces.candidates(op) if name in offered}
 
-    def run(
-        self,
-        plan: Plan,
-        operands: Operands[Array],
-        framework: Framework,
-        snapshot: Snapshot | None,
-    ) -> None:
-        cut: Cut = plan._work
-        device, arrays = open_device(), operands.map(Array.numpy)
+    def refusal(self, op: Conv, candidate: str, target: Limits) -> str:
+        return "a group's filters must be a multiple of 4"
+
+    def step(self, op: Conv, settings: str, target: Limits) -> Step:
+        cut = pieces.cut_to_fit(op, settings, target)
+        summary = f"{cut.pieces} piece{'s' * (cut.pieces > 1)}, copied to the adapter and back"
+        return Step(op, sum(cut.buffer_bytes().values()), summary, REASONS[settings], cut)
+
+    def run(self, plan: Plan, addresses: Addresses, context: Context) -> None:
+        device = open_device()
         with device.in_use():
-            for share in cut.shares():
-                filters = share.filters.stop - share.filters.start
-                part = cut._replace(groups=share.groups, group_filters=filters // share.groups)
-                kept = snapshot.packed if snapshot else {}
-                if (key := (device, share.filters.start, filters)) not in kept:
-                    kept[key] = _upload_filters(device, arrays, share, part.pitch)
-                for corner, box in all_boxes(cut.problem.extents, cut.box):
-                    _run_piece(device, part._replace(box=box), share, corner, arrays, kept[key])
+            for step in plan._steps:
+                _run_step(device, step.work, addresses, context.snapshot)
+
+
+def _run_step(device: Device, cut: Cut, addresses: Addresses, snapshot: Snapshot | None) -> None:
+    op, bias, residual = cut.op, cut.op.epilogue.bias, cut.op.epilogue.residual
+    tensors = Operands(op.input, op.weight, bias, op.history, residual, op.destination)
+    arrays = tensors.map(lambda tensor: Array(tensor, addresses[tensor.buffer]).numpy())
+    for share in cut.shares():
+        filters = share.filters.stop - share.filters.start
+        part = cut._replace(groups=share.groups, group_filters=filters // share.groups)
+        kept: dict[Hashable, Any] = snapshot.packed if snapshot else {}
+        if (key := (device, op.weight, bias, share.filters.start, filters)) not in kept:
+            kept[key] = _upload_filters(device, arrays, share, part.pitch)
+        for corner, box in all_boxes(op.extents, cut.box):
+            _run_piece(device, part._replace(box=box), share, corner, arrays, kept[key])
 
 
 def _upload_filters(device: Device, arrays: Operands[Host], share: Share, pitch: int) -> list[Any]:
     weight = np.moveaxis(arrays.weight[share.filters], 1, -1)
     bias = np.zeros(0) if arrays.bias is None else arrays.bias[0, share.filters, 0, 0, 0]
-    staged = (
-        staging.with_filters_last(array, 0, pitch) for array in (weight, bias.astype(np.float32))
-    )
-    return [device.upload(array) for array in staged]
+    both = weight, bias.astype(np.float32)
+    return [device.upload(staging.with_filters_last(array, 0, pitch)) for array in both]
 
 
 def _run_piece(
@@ -82,16 +88,13 @@ def _run_piece(
     arrays: Operands[Host],
     weight_and_bias: list[Any],
 ) -> None:
-    problem, sizes = cut.problem, cut.buffer_bytes()
-    samples, *spatial = (
-        slice(first, first + size) for first, size in zip(corner, cut.box, strict=True)
-    )
+    op, sizes = cut.op, cut.buffer_bytes()
+    samples, *spatial = map(slice, corner, map(operator.add, corner, cut.box))
     region = samples, share.filters, *spatial
-    sources = list(map(staging.source_indices, problem.axes, corner[1:], cut.box[1:]))
+    sources = list(map(staging.source_indices, op.axes, corner[1:], cut.box[1:]))
     history = None if arrays.history is None else arrays.history[samples, share.channels]
-    voxels, offsets, sample_elements = staging.stage_input(
-        arrays.input[samples, share.channels], history, sources
-    )
+    input = arrays.input[samples, share.channels]
+    voxels, offsets, sample_elements = staging.stage_input(input, history, sources)
     if arrays.residual is None:
         output = device.allocate(sizes["output"])
     else:
@@ -99,13 +102,13 @@ def _run_piece(
     inputs = device.upload(offsets), device.upload(voxels)
     buffers = *inputs, *weight_and_bias, output, device.allocate(sizes["partial sums"])
 
-    pipeline = device.pipeline(cut.kernel, problem.input.dtype, problem.output.dtype)
+    pipeline = device.pipeline(cut.kernel, op.input.dtype, op.destination.dtype)
     for first in range(0, cut.terms, pieces.MAX_TERMS):
         terms = range(first, min(first + pieces.MAX_TERMS, cut.terms))
         piece = device.upload(staging.describe_piece(cut, sample_elements, terms), uniform=True)
         device.dispatch(pipeline, (piece, *buffers), cut.grid())
 
-    assert arrays.output is not None
-    target = arrays.output[region]
+    assert arrays.out is not None
+    target = arrays.out[region]
     result = device.download(output).view(target.dtype).reshape(*cut.box, cut.pitch)
     target[...] = np.moveaxis(result[..., : target.shape[1]], -1, 1)

@@ -128,7 +128,7 @@ fn sigmoid(x: vec4f) -> vec4f {
   return select(vec4f(1.0), small, x < vec4f()) / (1.0 + small);
 }
 
-// The probability that a unit normal lies below x, by the fit of erfc in cpp/cpu/simd/finish.h.
+// The probability that a unit normal lies below x, by the fit of erfc in cpp/cpu/microkernels/finish.h.
 fn normal_below(x: vec4f) -> vec4f {
   let size = min(abs(x), vec4f(20.0));
   let t = 1.0 / (1.0 + 0.353553391 * size);
@@ -139,9 +139,16 @@ fn normal_below(x: vec4f) -> vec4f {
   return select(1.0 - tail, tail, x < vec4f());
 }
 
+// By the bits: a compiler may turn a comparison with zero into max(x, 0), which drops a NaN.
+fn relu(x: vec4f) -> vec4f {
+  let bits = bitcast<vec4u>(x);
+  let is_negative = bits - 0x80000000u <= vec4u(0x7f800000u);
+  return bitcast<vec4f>(select(bits, vec4u(), is_negative));
+}
+
 fn activate(x: vec4f) -> vec4f {
   switch piece.activation {
-    case 1u: { return select(x, vec4f(), x < vec4f()); }
+    case 1u: { return relu(x); }
     case 2u: { return select(x, x * piece.slope, x < vec4f()); }
     case 3u: { return x * sigmoid(x); }
     case 4u: { return x * normal_below(x); }

@@ -1,14 +1,14 @@
-"""Chooses a kernel, and cuts a problem into pieces that are within an adapter's limits."""
+"""Chooses a kernel, and cuts an op into pieces that are within an adapter's limits."""
 
 import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from voxconv._arrays import ceil_div, round_up
 from voxconv._backends.webgpu.adapter import Limits
-from voxconv._problem import Axis, Problem
-from voxconv._tensor import ceil_div, round_up
-from voxconv._tiling import even_share, largest_box
+from voxconv._ops import Conv
+from voxconv._ops.tiling import even_share, largest_box
 
 KERNELS = ("tiled", "direct")
 QUAD = 4  # Filters that an invocation computes.
@@ -22,9 +22,9 @@ MAX_MULTIPLY_ADDS = 1 << 34
 MAX_TERMS = 1 << 13
 
 
-def candidates(problem: Problem) -> tuple[str, ...]:
-    filters = problem.group_out_channels
-    if problem.groups > 1 and filters % QUAD != 0:
+def candidates(op: Conv) -> tuple[str, ...]:
+    filters = op.group_out_channels
+    if op.groups > 1 and filters % QUAD != 0:
         return ("direct",)
     return KERNELS if filters >= MIN_TILED_FILTERS else KERNELS[::-1]
 
@@ -40,7 +40,7 @@ class Share(NamedTuple):
 class Cut(NamedTuple):
     """The largest piece."""
 
-    problem: Problem
+    op: Conv
     kernel: str
     groups: int
     group_filters: int
@@ -48,7 +48,7 @@ class Cut(NamedTuple):
 
     @property
     def terms(self) -> int:
-        return self.problem.taps * self.problem.group_in_channels
+        return self.op.taps * self.op.group_in_channels
 
     @property
     def pitch(self) -> int:
@@ -56,22 +56,19 @@ class Cut(NamedTuple):
 
     @property
     def pieces(self) -> int:
-        problem = self.problem
-        whole = (problem.groups, problem.group_out_channels, *problem.extents)
+        op = self.op
+        whole = (op.groups, op.group_out_channels, *op.extents)
         return math.prod(map(ceil_div, whole, (self.groups, self.group_filters, *self.box)))
 
     def shares(self) -> Iterator[Share]:
-        problem = self.problem
-        channels, filters = problem.group_in_channels, problem.group_out_channels
-        starts = range(0, problem.groups, self.groups), range(0, filters, self.group_filters)
+        op = self.op
+        channels, filters = op.group_in_channels, op.group_out_channels
+        starts = range(0, op.groups, self.groups), range(0, filters, self.group_filters)
         for group, first in itertools.product(*starts):
-            end = min(group + self.groups, problem.groups)
+            end = min(group + self.groups, op.groups)
             last_filter = (end - 1) * filters + min(first + self.group_filters, filters)
-            yield Share(
-                slice(group * filters + first, last_filter),
-                slice(group * channels, end * channels),
-                end - group,
-            )
+            own_channels = slice(group * channels, end * channels)
+            yield Share(slice(group * filters + first, last_filter), own_channels, end - group)
 
     def grid(self) -> tuple[int, ...]:
         positions = math.prod(self.box)
@@ -80,20 +77,16 @@ class Cut(NamedTuple):
         return ceil_div(positions * self.pitch // QUAD, DIRECT_INVOCATIONS), 1, 1
 
     def buffer_bytes(self) -> dict[str, int]:
-        problem, (samples, *outputs) = self.problem, self.box
-        spans = (
-            min(axis.input, span)
-            for axis, span in zip(problem.axes, map(Axis.span, problem.axes, outputs), strict=True)
-        )
-        inputs = samples * math.prod(spans) * self.groups * problem.group_in_channels
+        op, (samples, *outputs) = self.op, self.box
+        spans = (min(axis.input, axis.span(n)) for axis, n in zip(op.axes, outputs, strict=True))
+        inputs = samples * math.prod(spans) * self.groups * op.group_in_channels
         sums = math.prod(self.box) * self.pitch
         return {
-            "offsets": 4
-            * sum(n * axis.filter for n, axis in zip(outputs, problem.axes, strict=True)),
-            "input": round_up(inputs * problem.input.itemsize, 4),
-            "weight": self.terms * self.pitch * problem.weight.itemsize,
+            "offsets": 4 * sum(n * axis.filter for n, axis in zip(outputs, op.axes, strict=True)),
+            "input": round_up(inputs * op.input.itemsize, 4),
+            "weight": self.terms * self.pitch * op.weight.itemsize,
             "bias": 4 * self.pitch,
-            "output": sums * problem.output.itemsize,
+            "output": sums * op.destination.itemsize,
             "partial sums": 4 * (sums if self.terms > MAX_TERMS else QUAD),
         }
 
@@ -106,11 +99,11 @@ class Cut(NamedTuple):
         )
 
 
-def cut_to_fit(problem: Problem, kernel: str, limits: Limits) -> Cut:
+def cut_to_fit(op: Conv, kernel: str, limits: Limits) -> Cut:
     """First the weight is cut, as little as one position needs, and then the positions."""
-    cut = Cut(problem, kernel, problem.groups, problem.group_out_channels, (1, 1, 1, 1))
+    cut = Cut(op, kernel, op.groups, op.group_out_channels, (1, 1, 1, 1))
     while not cut.fits(limits) and cut.groups > 1:
-        cut = cut._replace(groups=even_share(problem.groups, cut.groups // 2))
+        cut = cut._replace(groups=even_share(op.groups, cut.groups // 2))
     while not cut.fits(limits) and cut.group_filters > QUAD:
         cut = cut._replace(group_filters=round_up(cut.group_filters // 2, QUAD))
     if not cut.fits(limits):
@@ -118,4 +111,4 @@ def cut_to_fit(problem: Problem, kernel: str, limits: Limits) -> Cut:
             f"the webgpu back end needs {QUAD} filters to fit in a buffer of "
             f"{limits.binding_bytes:,} bytes, but each has {cut.terms:,} weights."
         )
-    return cut._replace(box=largest_box(problem, lambda box: cut._replace(box=box).fits(limits)))
+    return cut._replace(box=largest_box(op, lambda box: cut._replace(box=box).fits(limits)))

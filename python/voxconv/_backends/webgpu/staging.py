@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from voxconv._arrays import round_up
 from voxconv._backends.webgpu.pieces import Cut
-from voxconv._options import ACTIVATIONS
-from voxconv._problem import Axis
-from voxconv._tensor import round_up
+from voxconv._ops import Axis
+from voxconv._ops.options import ACTIVATIONS
 
 Host = NDArray[Any]  # NCDHW.
 Indices = NDArray[np.int64]
@@ -20,11 +20,11 @@ def source_indices(axis: Axis, first: int, outputs: int) -> Indices:
     starts = np.arange(first, first + outputs)[:, np.newaxis] * axis.stride - axis.lo
     at: Indices = (starts + np.arange(axis.filter) * axis.dilation).ravel()
     last = axis.input - 1
-    if axis.mode == "replicate":
+    if axis.padding_mode == "replicate":
         return at.clip(0, last)
-    if axis.mode == "reflect":
+    if axis.padding_mode == "reflect":
         return last - abs(last - abs(at))
-    if axis.mode == "circular":
+    if axis.padding_mode == "circular":
         return at % axis.input
     return np.where((at >= 0) & (at <= last), at, -1)
 
@@ -66,12 +66,12 @@ def with_filters_last(array: Host, axis: int, pitch: int) -> Host:
 
 def describe_piece(cut: Cut, sample_elements: int, terms: range) -> Host:
     """The struct Piece."""
-    problem = cut.problem
+    op = cut.op
     integers = (
-        math.prod(cut.box), *cut.box[1:], *problem.weight.shape[2:], sample_elements,
-        problem.group_in_channels, cut.group_filters, cut.groups * cut.group_filters,
-        cut.pitch // 4, terms.start, terms.stop, problem.residual is not None,
-        ("none", *ACTIVATIONS).index(problem.activation),
+        math.prod(cut.box), *cut.box[1:], *op.weight.shape[2:], sample_elements,
+        op.group_in_channels, cut.group_filters, cut.groups * cut.group_filters,
+        cut.pitch // 4, terms.start, terms.stop, op.epilogue.residual is not None,
+        ("none", *ACTIVATIONS).index(op.epilogue.activation),
     )  # fmt: skip
-    reals = np.array([problem.alpha, problem.slope, 0, 0], np.float32)
+    reals = np.array([op.epilogue.alpha, op.epilogue.slope, 0, 0], np.float32)
     return np.concatenate([np.array(integers, np.uint32), reals.view(np.uint32)])

@@ -1,0 +1,140 @@
+#include "cpu/driver/convolution.h"
+
+#include <cmath>
+#include <stdexcept>
+
+#include "cpu/driver/parallel.h"
+
+namespace voxconv::cpu {
+namespace {
+
+Item largest_item(const Method& method, const Blocking& blocking) {
+  if (std::min({std::ranges::min(blocking.tile), blocking.panels, blocking.threads}) < 1) {
+    throw std::invalid_argument("a block is empty, or there is no thread");
+  }
+  Range ranges[3];
+  for (int axis = 0; axis < 3; ++axis) {
+    const AxisMethod& along = method.axes[axis];
+    const int size = blocking.tile[axis + 1];
+    // Winograd's tiles lie on one grid, so that the blocking cannot change how a sum is rounded.
+    if (size < along.axis.output && size % along.outputs != 0) {
+      throw std::invalid_argument("a tile cuts through one of Winograd's");
+    }
+    ranges[axis] = {0, std::min(size, along.axis.output)};
+  }
+  const Range samples{0, std::min(blocking.tile[0], method.problem.batch)};
+  return {{samples, ranges[0], ranges[1], ranges[2]}, 0, {0, blocking.panels}};
+}
+
+}  // namespace
+
+Convolution::Convolution(const Method& method, const Blocking& blocking)
+    : blocking_(blocking),
+      summation_(method, largest_item(method, blocking), !blocking.packs_whole, layout_),
+      epilogue_(method.sums_pitch(blocking.panels), layout_) {
+  const Item largest = largest_item(method, blocking);
+  const int pitch = method.sums_pitch(blocking.panels);
+  // By the time that sums are redone, the buffers that made them are free.
+  ScratchLayout redoing;
+  if (method.points() > 1) {
+    direct_.emplace(method.direct(), largest, true, redoing);
+    direct_sums_ = redoing.add(largest.tile.extents().product() * pitch);
+  }
+  layout_.bytes = std::max(layout_.bytes, redoing.bytes);
+  sums_ = layout_.add(summation_.sums_extents(largest.tile).product() * pitch);
+  blocking_.threads = static_cast<int>(std::min<int64_t>(blocking.threads, items()));
+}
+
+int64_t Convolution::packed_floats() const {
+  return summation_.packer().offset(method().sets(), 0, 0);
+}
+
+int64_t Convolution::workspace_bytes() const {
+  return blocking_.threads * layout_.bytes +
+         blocking_.packs_whole * packed_floats() * sizeof(float);
+}
+
+int64_t Convolution::items() const {
+  const Problem& problem = method().problem;
+  const auto [n, z, p, q] = blocking_.tile;
+  return int64_t{method().sets()} * ceil_div(method().panels_per_set(), blocking_.panels) *
+         ceil_div(problem.batch, n) * ceil_div(problem.d.output, z) *
+         ceil_div(problem.h.output, p) * ceil_div(problem.w.output, q);
+}
+
+// Neighbouring items share as much input as they can: all of it, then the overlap in depth.
+Item Convolution::item_at(int64_t index) const {
+  const Problem& problem = method().problem;
+  Item item;
+  item.set = take_block(index, method().sets(), 1).first;
+  item.panels = take_block(index, method().panels_per_set(), blocking_.panels);
+  item.tile.q = take_block(index, problem.w.output, blocking_.tile[3]);
+  item.tile.p = take_block(index, problem.h.output, blocking_.tile[2]);
+  item.tile.z = take_block(index, problem.d.output, blocking_.tile[1]);
+  item.tile.n = take_block(index, problem.batch, blocking_.tile[0]);
+  return item;
+}
+
+void Convolution::pack(const void* weight, float* packed) const {
+  pack(weight, packed, Scratch(blocking_.threads * layout_.bytes, blocking_.threads).data(), false);
+}
+
+void Convolution::pack(const void* weight, float* packed, std::byte* scratch,
+                       bool on_openmp) const {
+  constexpr int64_t kFloatsPerThread = 1 << 16;  // Fewer do not pay for waking one.
+  const int all_channels = method().problem.group_in_channels();
+  const int64_t blocks = int64_t{method().sets()} * method().panels_per_set() *
+                         ceil_div(all_channels, method().channels);
+  const auto threads =
+      std::clamp<int64_t>(packed_floats() / kFloatsPerThread, 1, blocking_.threads);
+  parallel_for(blocks, static_cast<int>(threads), on_openmp, [&](int thread, int64_t index) {
+    const Range channels = take_block(index, all_channels, method().channels);
+    const Range panel = take_block(index, method().panels_per_set(), 1);
+    const int set = static_cast<int>(index);
+    const Packer& packer = summation_.packer();
+    packer.pack(weight, method().filters(set, panel), channels,
+                packed + packer.offset(set, panel.first, channels.first),
+                scratch + thread * layout_.bytes);
+  });
+}
+
+void Convolution::run(const Operands& operands, const float* packed, bool on_openmp) const {
+  const int64_t thread_bytes = blocking_.threads * layout_.bytes;
+  const Scratch scratch(packed == nullptr ? workspace_bytes() : thread_bytes, blocking_.threads);
+  if (packed == nullptr && blocking_.packs_whole) {
+    float* whole = Buffer<float>{thread_bytes, workspace_bytes() - thread_bytes}.in(scratch.data());
+    pack(operands.weight, whole, scratch.data(), on_openmp);
+    packed = whole;
+  }
+  parallel_for(items(), blocking_.threads, on_openmp, [&](int thread, int64_t index) {
+    run_item(operands, packed, item_at(index), scratch.data() + thread * layout_.bytes);
+  });
+}
+
+void Convolution::run_item(const Operands& operands, const float* packed, const Item& item,
+                           std::byte* scratch) const {
+  const Sums sums{sums_.in(scratch), summation_.sums_extents(item.tile),
+                  method().sums_pitch(item.panels.count)};
+  summation_.sum(operands, packed, item, sums.values, scratch);
+  if (direct_ && !method().isa->all_finite(sums.values, sums.extents.product() * sums.pitch)) {
+    redo_non_finite(operands, item, sums, scratch);
+  }
+  epilogue_.finish(method(), operands, item.tile, method().filters(item.set, item.panels), sums,
+                   scratch);
+}
+
+// Winograd turns an infinity into NaN, which relu would keep. It can also overflow where the true
+// sum does not, and its larger tiles spread a NaN. Only the sums that it spoils are replaced, so
+// that the others do not depend on which item they are in.
+void Convolution::redo_non_finite(const Operands& operands, const Item& item, const Sums& sums,
+                                  std::byte* scratch) const {
+  const Sums direct{direct_sums_.in(scratch), item.tile.extents(), sums.pitch};
+  direct_->sum(operands, nullptr, item, direct.values, scratch);
+  for_each_line(direct.extents, [&](int n, int z, int p) {
+    float* values = sums.line(n, z, p);
+    std::transform(values, values + direct.extents[3] * sums.pitch, direct.line(n, z, p), values,
+                   [](float fast, float plain) { return std::isfinite(fast) ? fast : plain; });
+  });
+}
+
+}  // namespace voxconv::cpu

@@ -1,0 +1,58 @@
+#include "cpu/driver/method.h"
+
+#include <stdexcept>
+
+namespace voxconv::cpu {
+
+AxisMethod::AxisMethod(const Axis& axis, int outputs, const InstructionSet& isa)
+    : axis(axis), outputs(outputs), taps(axis.filter) {
+  for (int index = 0; index < kWinogradCount; ++index) {
+    const Winograd& algorithm = kWinograd[index];
+    if (axis.filter == kWinogradTaps && axis.dilation == 1 && axis.stride == algorithm.stride &&
+        outputs == algorithm.output.rows) {
+      points = algorithm.input.rows;
+      taps = 1;
+      transforms = &isa.winograd[index];
+    }
+  }
+  if (outputs != 1 && transforms == nullptr) {
+    throw std::invalid_argument("no Winograd algorithm fits this axis");
+  }
+}
+
+Method::Method(const Problem& problem, const InstructionSet& isa, Lanes lanes,
+               const std::array<int, 3>& winograd, int channels, int vectors)
+    : problem(problem),
+      isa(&isa),
+      lanes(lanes),
+      axes{{{problem.d, winograd[0], isa},
+            {problem.h, winograd[1], isa},
+            {problem.w, winograd[2], isa}}},
+      channels(channels),
+      vectors(vectors) {
+  const int all_channels = problem.group_in_channels();
+  if (channels < 1 || channels > all_channels || vectors < 1 || vectors > isa.tile.max_vectors) {
+    throw std::invalid_argument("a block of channels or a panel has an impossible size");
+  }
+  if (channels < all_channels && padded(channels) != channels) {
+    throw std::invalid_argument("dot products need blocks of whole vectors");
+  }
+  if ((depthwise() && all_channels != 1) || (lanes != Lanes::kFilters && points() > 1)) {
+    throw std::invalid_argument("this micro-kernel cannot run the problem");
+  }
+}
+
+Method Method::direct() const {
+  return {problem, *isa, lanes, {1, 1, 1}, std::min(channels, chunk()), vectors};
+}
+
+Filters Method::filters(int set, Range panels) const {
+  const int first = panels.first * panel_width();
+  const int count = std::min(panels.count * panel_width(), set_size() - first);
+  if (depthwise()) {
+    return {first * sets() + set, count, sets()};
+  }
+  return {set * set_size() + first, count, 1};
+}
+
+}  // namespace voxconv::cpu

@@ -1,0 +1,61 @@
+// How a convolution's products are formed and summed. Nothing else affects a result's bits.
+#pragma once
+
+#include "cpu/driver/tile.h"
+#include "cpu/instruction_set.h"
+
+namespace voxconv::cpu {
+
+// One axis: by one of Winograd's algorithms, or directly, with its taps left to the micro-kernel.
+struct AxisMethod {
+  // `outputs` is how many are computed together, and 1 for the direct method.
+  AxisMethod(const Axis& axis, int outputs, const InstructionSet& isa);
+
+  Axis axis;
+  int outputs;
+  int points = 1;
+  int taps;
+  const InstructionSet::Transforms* transforms = nullptr;
+};
+
+struct Method {
+  // Throws std::invalid_argument if the problem cannot run this way.
+  Method(const Problem& problem, const InstructionSet& isa, Lanes lanes,
+         const std::array<int, 3>& winograd, int channels, int vectors);
+
+  // The same panels with every axis direct, and blocks of one chunk.
+  Method direct() const;
+
+  int points() const { return axes[0].points * axes[1].points * axes[2].points; }
+  int64_t taps() const { return int64_t{axes[0].taps} * axes[1].taps * axes[2].taps; }
+
+  // The output channels form sets that run apart: the groups, or in a depthwise layer, the first
+  // filter of every group, then the second. A set is cut into panels.
+  int sets() const { return depthwise() ? problem.group_out_channels() : problem.groups; }
+  int set_size() const { return problem.out_channels / sets(); }
+  int panel_width() const {
+    return lanes == Lanes::kChannels ? vectors : vectors * isa->tile.lanes;
+  }
+  int panels_per_set() const { return ceil_div(set_size(), panel_width()); }
+  Filters filters(int set, Range panels) const;
+  int sums_pitch(int panels) const { return round_up(panels * panel_width(), isa->tile.lanes); }
+
+  // A block of channels is summed chunk by chunk, and within a chunk tap by tap.
+  int chunk() const { return lanes == Lanes::kChannels ? isa->tile.lanes : kLineFloats; }
+  int64_t padded(int64_t count) const {
+    return lanes == Lanes::kChannels ? round_up(count, isa->tile.lanes) : count;
+  }
+  // The weights of one panel, at one point, for so many channels.
+  int64_t point_floats(int count) const { return taps() * padded(count) * panel_width(); }
+
+  bool depthwise() const { return lanes == Lanes::kGroups; }
+
+  Problem problem;
+  const InstructionSet* isa;
+  Lanes lanes;
+  std::array<AxisMethod, 3> axes;
+  int channels;  // In a block, whose sums stay in registers.
+  int vectors;
+};
+
+}  // namespace voxconv::cpu

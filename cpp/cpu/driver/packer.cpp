@@ -1,0 +1,139 @@
+#include "cpu/driver/packer.h"
+
+namespace voxconv::cpu {
+namespace {
+
+// Gathered at a time: long runs in the weight, and still a part of the L2 cache.
+constexpr int kGatheredChannels = 8 * kLineFloats;
+
+bool has_contiguous_taps(const Problem& problem) {
+  const auto steps_by = [](const Axis& axis, int64_t stride, int64_t expected) {
+    return axis.filter == 1 || stride == expected;
+  };
+  const Layout& weight = problem.weight;
+  return problem.taps() > 1 && steps_by(problem.w, weight.w, 1) &&
+         steps_by(problem.h, weight.h, problem.w.filter) &&
+         steps_by(problem.d, weight.d, int64_t{problem.h.filter} * problem.w.filter);
+}
+
+}  // namespace
+
+Packer::Packer(const Method& method, ScratchLayout& layout) : method_(method) {
+  if (method.points() > 1) {
+    const int channels = std::min(method.channels, kGatheredChannels);
+    gathered_ = layout.add(method.problem.taps() * channels * method.panel_width());
+    for (Buffer<float>& stage : stages_) {
+      stage = layout.add(method.points() * method.point_floats(std::min(channels, method.chunk())));
+    }
+  }
+}
+
+int64_t Packer::offset(int set, int panel, int first_channel) const {
+  const int64_t panels_before = int64_t{set} * method_.panels_per_set() + panel;
+  return method_.points() *
+         (panels_before * method_.point_floats(method_.problem.group_in_channels()) +
+          method_.point_floats(first_channel));
+}
+
+void Packer::pack(const void* weight, Filters filters, Range channels, float* target,
+                  std::byte* scratch) const {
+  if (method_.points() == 1) {
+    return gather(weight, filters, channels, target);
+  }
+  float* gathered = gathered_.in(scratch);
+  const int64_t channel_floats = method_.problem.taps() * method_.panel_width();
+  for_each_block(channels.count, kGatheredChannels, [&](Range span) {
+    gather(weight, filters, {channels.first + span.first, span.count}, gathered);
+    for_each_block(span.count, method_.chunk(), [&](Range chunk) {
+      transform(gathered + chunk.first * channel_floats, chunk.count,
+                target + method_.point_floats(span.first + chunk.first),
+                method_.point_floats(channels.count), scratch);
+    });
+  });
+}
+
+// Writes [chunk][tap][channel][filter], with all of the filter's taps.
+void Packer::gather(const void* weight, Filters filters, Range channels, float* target) const {
+  const Problem& problem = method_.problem;
+  const Layout& layout = problem.weight;
+  const int64_t taps = problem.taps();
+  const int width = method_.panel_width();
+  const int64_t filter_step = layout.n * filters.step;
+  const int64_t padded_channels = method_.padded(channels.count);
+  if (filters.count < width || channels.count < padded_channels) {
+    std::fill_n(target, taps * padded_channels * width, 0.0f);
+  }
+  const auto load = [&](const Block& block, int64_t offset, float* buffer) {
+    offset += filters.first * layout.n + channels.first * layout.c;
+    method_.isa->load(block, element_at(weight, layout.dtype, offset), buffer);
+  };
+  const auto tap_floats = [&](Range chunk) { return method_.padded(chunk.count) * width; };
+  const auto chunk_start = [&](Range chunk) { return target + chunk.first * taps * width; };
+
+  // Each copy reads along whichever of taps and channels is contiguous in the weight.
+  if (method_.lanes != Lanes::kChannels && has_contiguous_taps(problem)) {
+    constexpr int kChannelsAhead = 4;
+    for_each_block(channels.count, method_.chunk(), [&](Range chunk) {
+      const Block block{layout.dtype,
+                        taps,
+                        filters.count,
+                        1,
+                        filter_step,
+                        tap_floats(chunk),
+                        kChannelsAhead * layout.c};
+      for (int c = 0; c < chunk.count; ++c) {
+        load(block, (chunk.first + c) * layout.c, chunk_start(chunk) + c * width);
+      }
+    });
+    return;
+  }
+  const Extents filter{{1, problem.d.filter, problem.h.filter, problem.w.filter}};
+  const auto tap_offset = [&](int64_t tap) {
+    return layout.offset(0, tap / filter.product(2), tap / filter[3] % filter[2], tap % filter[3]);
+  };
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    const int64_t offset = tap_offset(tap);
+    const int64_t ahead =
+        tap + 1 < taps ? tap_offset(tap + 1) - offset : channels.count * layout.c - offset;
+    for_each_block(channels.count, method_.chunk(), [&](Range chunk) {
+      const Block block = method_.lanes == Lanes::kChannels
+                              ? Block{layout.dtype, filters.count,   chunk.count, filter_step,
+                                      layout.c,     method_.chunk(), ahead}
+                              : Block{layout.dtype, chunk.count, filters.count, layout.c,
+                                      filter_step,  width,       ahead};
+      load(block, offset + chunk.first * layout.c, chunk_start(chunk) + tap * tap_floats(chunk));
+    });
+  }
+}
+
+// From W outwards, each stage turns one axis of taps into a new leading axis of points.
+void Packer::transform(const float* chunk, int channels, float* target, int64_t point_step,
+                       std::byte* scratch) const {
+  const float* source = chunk;
+  int points = 1;
+  int64_t leading_taps = method_.problem.taps();
+  int64_t floats = int64_t{channels} * method_.panel_width();
+  for (int axis = 2, stage = 0; axis >= 0; --axis) {
+    const AxisMethod& along = method_.axes[axis];
+    leading_taps /= along.axis.filter;
+    if (along.transforms != nullptr) {
+      const bool last = points * along.points == method_.points();
+      float* result = last ? target : stages_[stage++].in(scratch);
+      const int64_t step = last ? point_step : leading_taps * floats;
+      along.transforms->weight({
+          .source = source,
+          .target = result,
+          .column_step = floats,
+          .row_step = points * step,
+          .floats = floats,
+          .inner = {leading_taps, kWinogradTaps * floats, floats},
+          .outer = {points, leading_taps * kWinogradTaps * floats, step},
+      });
+      source = result;
+      points *= along.points;
+    }
+    floats *= along.taps;
+  }
+}
+
+}  // namespace voxconv::cpu

@@ -1,0 +1,59 @@
+// The float32 sums of one tile, for some panels of filters.
+//
+// A direct convolution is a GEMM whose left operand is never built: its rows are read from the
+// window through a table of offsets. Winograd wraps that, one axis at a time: transform the window
+// along the axis, solve the smaller convolution at each point, and transform the sums back. Only
+// one point of an outer axis is live at once, so the bulk of the traffic stays in the L2 cache.
+#pragma once
+
+#include "cpu/driver/packer.h"
+#include "cpu/driver/window.h"
+
+namespace voxconv::cpu {
+
+// What one thread does at a time.
+struct Item {
+  Tile tile;
+  int set;
+  Range panels;
+};
+
+class Summation {
+ public:
+  // No item may exceed `largest`. The buffers are added to `layout`.
+  Summation(const Method& method, const Item& largest, bool packs_as_it_goes,
+            ScratchLayout& layout);
+  Summation(const Summation&) = delete;
+
+  const Method& method() const { return method_; }
+  const Packer& packer() const { return packer_; }
+
+  // A tile's sums fill whole tiles of Winograd's, so they may have more positions than it does.
+  Extents sums_extents(const Tile& tile) const;
+
+  // Without `packed`, each block of weights is packed where it is used.
+  void sum(const Operands& operands, const float* packed, const Item& item, float* sums,
+           std::byte* scratch) const;
+
+ private:
+  struct Stage;
+  struct Pass;
+
+  int window_pitch(int channels, int panels) const;
+  Stage after_transform(const Stage& stage, int axis) const;
+  void index_window(const Window& window, const Stage& innermost, int channels, Pass& pass) const;
+  void descend(const Pass& pass, int axis, const Stage& stage) const;
+  void multiply(const Pass& pass, const Stage& stage) const;
+
+  Method method_;
+  Packer packer_;
+  bool reads_in_place_;
+  Buffer<float> window_;
+  Buffer<float> point_inputs_[3];
+  Buffer<float> point_sums_[3];
+  Buffer<float> weights_;
+  Buffer<int32_t> corners_;
+  Buffer<int32_t> offsets_;
+};
+
+}  // namespace voxconv::cpu

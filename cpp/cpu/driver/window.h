@@ -1,0 +1,55 @@
+// The part of the input that one tile reads, as float32 with channels last.
+//
+// Filling it is the only step that knows about strides, types, padding and the history. It holds
+// each voxel once, however many taps read it.
+#pragma once
+
+#include "cpu/driver/method.h"
+
+namespace voxconv::cpu {
+
+// Along one axis, tap t of the tile's output o lies in slot o * output_step + t * tap_step.
+struct WindowAxis {
+  // The slots are the input's own, unless stride and dilation would leave most of those unread.
+  WindowAxis(const AxisMethod& method, Range outputs);
+
+  // The index of the input element that belongs in `slot`, or kZeroPadding.
+  int source(int slot) const;
+
+  Axis axis;
+  int first_output;
+  bool skips_gaps;
+  int output_step;
+  int tap_step;
+  int used_slots;
+  int64_t slots;  // Those past the used ones hold zeros, to complete Winograd's last tile.
+};
+
+class Window {
+ public:
+  Window(const Method& method, const Tile& tile);
+
+  const WindowAxis& axis(int index) const { return axes_[index]; }
+  Extents extents() const {
+    return {{samples_.count, axes_[0].slots, axes_[1].slots, axes_[2].slots}};
+  }
+
+  // Whether the input itself can serve as this window and any smaller one. That is worth it where
+  // so little is done with each voxel that copying it would take most of the time.
+  bool fits_in_place() const;
+  const float* in_place(const Operands& operands, int first_channel) const;
+
+  // Each voxel takes `pitch` floats, with zeros after the channels.
+  void fill(const Operands& operands, Range channels, int pitch, float* buffer) const;
+
+ private:
+  void fill_line(const void* source, const Layout& layout, int channels, int pitch,
+                 float* line) const;
+
+  const Method& method_;
+  Range samples_;
+  std::array<WindowAxis, 3> axes_;
+  Range inside_;  // The slots along W that are one run of the input.
+};
+
+}  // namespace voxconv::cpu

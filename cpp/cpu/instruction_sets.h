@@ -1,0 +1,45 @@
+// Every instruction set. One is chosen at run time, so that one build runs on any processor.
+#pragma once
+
+#include <vector>
+
+#include "cpu/instruction_set.h"
+
+namespace voxconv::cpu {
+
+struct Tuning {
+  RegisterTile tile;
+  Costs costs;
+};
+
+namespace tuning {
+constexpr Tuning avx2{{8, 12, 4}, {0.5, 1, 3, 3.5, 2, 4, 112 << 10}};  // Profiled on Zen 3.
+constexpr Tuning avx512{{16, 24, 4}, avx2.costs};
+constexpr Tuning portable{{4, 12, 4}, avx2.costs};
+}  // namespace tuning
+
+extern const InstructionSet avx512, avx2, portable, portable8, portable16;
+
+// Those that this processor and operating system can run, the fastest first.
+inline std::vector<const InstructionSet*> supported_instruction_sets() {
+  std::vector<const InstructionSet*> sets;
+#ifdef VOXCONV_X86_64
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                        __builtin_cpu_supports("f16c");
+  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl")) {
+    sets.push_back(&avx512);
+  }
+  if (has_avx2) {
+    sets.push_back(&avx2);
+  }
+#endif
+  sets.push_back(&portable);
+#ifdef VOXCONV_TESTING
+  sets.push_back(&portable8);
+  sets.push_back(&portable16);
+#endif
+  return sets;
+}
+
+}  // namespace voxconv::cpu

@@ -1,0 +1,26 @@
+// Compiled once for each instruction set, with its name as VOXCONV_ISA.
+#include "cpu/microkernels/copy.h"
+#include "cpu/microkernels/finish.h"
+#include "cpu/microkernels/multiply.h"
+#include "cpu/microkernels/probes.h"
+#include "cpu/microkernels/transform.h"
+
+namespace voxconv::cpu {
+
+static_assert(kWinogradCount == 3);
+
+extern const InstructionSet VOXCONV_ISA = {
+    .name = VOXCONV_NAME,
+    .tile = kTile,
+    .costs = tuning::VOXCONV_TUNING.costs,
+    .multiply = {multiply<Lanes::kFilters>, multiply<Lanes::kChannels>, multiply<Lanes::kGroups>},
+    .winograd = {kTransforms<0>, kTransforms<1>, kTransforms<2>},
+    .load = load,
+    .store = store,
+    .finish = finish,
+    .all_finite = all_finite,
+    .spin = spin,
+    .read = read,
+};
+
+}  // namespace voxconv::cpu

@@ -1,0 +1,127 @@
+// The micro-kernels. Each keeps the sums of a strip of positions in registers for all its steps.
+#pragma once
+
+#include "cpu/microkernels/vector.h"
+
+namespace voxconv::cpu {
+namespace {
+
+constexpr int kMaxStrip = 8;  // Each position takes an address register.
+
+// The first few strips each fetch a part of the next panel, at a rate that memory can follow.
+constexpr int kFetchingStrips = 4;
+
+// Left to choose among the instruction's forms, GCC moves sums between registers, and spills some.
+inline void add_product(Vector& sum, Vector a, Vector b) {
+#ifdef __FMA__
+  Vector pinned = sum;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(pinned) : "v"(a), "v"(b));
+  sum = pinned;
+#else
+  sum += a * b;
+#endif
+}
+
+// The shorter side stays in registers, and the longer one passes through the last that is free.
+template <int kShorter, int kLonger>
+inline void outer_product(auto shorter, auto longer, auto sum) {
+  Vector held[kShorter];
+  unrolled<kShorter>([&](auto i) { held[i] = shorter(i); });
+  unrolled<kLonger>([&](auto j) {
+    const Vector passing = longer(j);
+    unrolled<kShorter>([&](auto i) { add_product(sum(i, j), held[i], passing); });
+  });
+}
+
+template <Lanes kKind, int kPositions, int kVectors>
+inline void multiply_strip(const Products& products, int first, const float* fetched) {
+  constexpr int kRowFloats = kVectors * kLanes;
+  const float* inputs[kPositions];
+  Vector sums[kPositions][kVectors];
+  const auto for_each_sum = [](auto body) {
+    unrolled<kPositions>([&](auto p) { unrolled<kVectors>([&](auto v) { body(p, v); }); });
+  };
+  unrolled<kPositions>([&](auto p) { inputs[p] = products.window + products.corners[first + p]; });
+  for_each_sum([&](auto p, auto v) { sums[p][v] = Vector{}; });
+
+  const float* weights = products.panel;
+  const auto step = [&](int64_t offset) {
+    const auto input = [&](int p) {
+      const float* address = inputs[p] + offset;
+      return kKind == Lanes::kFilters ? splat(*address) : get(address);
+    };
+    const auto weight = [&](int v) { return get(weights + v * kLanes); };
+    if constexpr (kKind == Lanes::kGroups) {
+      unrolled<kVectors>([&](auto v) {
+        const Vector factor = weight(v);
+        unrolled<kPositions>(
+            [&](auto p) { sums[p][v] += get(inputs[p] + offset + v * kLanes) * factor; });
+      });
+    } else if constexpr (kPositions < kVectors) {
+      outer_product<kPositions, kVectors>(input, weight,
+                                          [&](int p, int v) -> Vector& { return sums[p][v]; });
+    } else {
+      outer_product<kVectors, kPositions>(weight, input,
+                                          [&](int v, int p) -> Vector& { return sums[p][v]; });
+    }
+    weights += kRowFloats;
+  };
+  // Two steps a turn. With more, GCC runs out of registers.
+  const int32_t* offsets = products.offsets;
+  const int32_t* const end = offsets + products.steps;
+  if (products.steps % 2 != 0) {
+    step(*offsets++);
+  }
+  for (; offsets != end; offsets += 2) {
+    constexpr int kFetched = 2 * kRowFloats / kFetchingStrips;
+    unrolled<ceil_div(kFetched, kLineFloats)>(
+        [&](auto line) { __builtin_prefetch(fetched + line * kLineFloats, 0, 2); });
+    fetched += kFetched;
+    step(offsets[0]);
+    step(offsets[1]);
+  }
+
+  const int64_t pitch = products.pitch;
+  float* target = products.sums + first * pitch;
+  const auto store = [&](auto accumulate) {
+    for_each_sum([&](auto p, auto v) {
+      if constexpr (kKind == Lanes::kChannels) {
+        float& total = target[p * pitch + v];
+        total = accumulate ? total + sum_of_lanes(sums[p][v]) : sum_of_lanes(sums[p][v]);
+      } else {
+        float* total = target + p * pitch + v * kLanes;
+        put(total, accumulate ? get(total) + sums[p][v] : sums[p][v]);
+      }
+    });
+  };
+  products.accumulate ? store(std::true_type{}) : store(std::false_type{});
+}
+
+template <Lanes kKind, int kPositions, int kVectors>
+__attribute__((flatten, noinline)) void multiply_strips(const Products& products, int first,
+                                                        int count) {
+  const int64_t part = int64_t{products.steps} * (kVectors * kLanes / kFetchingStrips);
+  for (int strip = 0; strip < count; ++strip) {
+    const bool fetches = first == 0 && strip < kFetchingStrips;
+    multiply_strip<kKind, kPositions, kVectors>(
+        products, first + strip * kPositions,
+        fetches ? products.next_panel + strip * part : products.panel);
+  }
+}
+
+template <Lanes kKind>
+void multiply(const Products& products) {
+  with_constant<kTile.max_vectors>(products.vectors, [&](auto vectors) {
+    constexpr int kVectors = vectors;
+    constexpr int kFitting = kTile.accumulators / kVectors;
+    constexpr int kStrip = kFitting < kMaxStrip ? kFitting : kMaxStrip;
+    const int whole = products.positions / kStrip;
+    multiply_strips<kKind, kStrip, kVectors>(products, 0, whole);
+    with_constant<kStrip - 1>(products.positions % kStrip, [&](auto rest) {
+      multiply_strips<kKind, rest, kVectors>(products, whole * kStrip, 1);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace voxconv::cpu

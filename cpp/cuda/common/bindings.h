@@ -1,0 +1,47 @@
+// The functions that the `_cuda` and `_emulator` modules have in common.
+#pragma once
+
+#include "common/bindings.h"
+#include "cuda/common/registry.h"
+#include "cuda/sm80/pitfalls.h"
+
+namespace voxconv::cuda {
+
+inline void translate_kernel_error(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const KernelError& error) {
+    const nb::object type = nb::module_::import_("voxconv._errors").attr("KernelError");
+    PyErr_SetString(type.ptr(), error.what());
+  }
+}
+
+inline void bind_kernels(nb::module_& module) {
+  using namespace nb::literals;
+  bind_op(module);
+  nb::register_exception_translator(translate_kernel_error);
+
+  module.def(
+      "launch",
+      [](const std::string& kernel, const Op& op, const nb::dict& addresses, int splits,
+         uintptr_t stream) {
+        const Call call{op.problem, op.operands(addresses), splits,
+                        reinterpret_cast<void*>(stream)};
+        const nb::gil_scoped_release released;
+        launch_by_name(kernel, call);
+      },
+      "kernel"_a, "op"_a, "addresses"_a, "splits"_a, "stream"_a);
+
+  module.def(
+      "launch_experiment",
+      [](const Op& op, const nb::dict& addresses, uintptr_t stream, bool analytic,
+         bool no_beta_scaling, float beta, bool packed_bias) {
+        const Call call{op.problem, op.operands(addresses), 1, reinterpret_cast<void*>(stream)};
+        const nb::gil_scoped_release released;
+        launch_experiment({analytic, no_beta_scaling, beta, packed_bias}, call);
+      },
+      "op"_a, "addresses"_a, "stream"_a, "analytic"_a, "no_beta_scaling"_a, "beta"_a,
+      "packed_bias"_a);
+}
+
+}  // namespace voxconv::cuda

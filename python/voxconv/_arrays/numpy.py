@@ -1,0 +1,100 @@
+"""NumPy's arrays, and CuPy's, which follow them."""
+
+import contextlib
+import sys
+from collections.abc import Hashable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from voxconv._arrays.array import Array, tensor_at
+from voxconv._arrays.framework import Allocator, Framework
+from voxconv._arrays.tensor import NUMPY_DTYPES, VECTOR_BYTES
+
+_DTYPE_NAMES = {dtype: name for name, dtype in NUMPY_DTYPES.items()}
+
+
+class NumPy(Framework):
+    allocates = True
+
+    def find_device(self) -> int | None:
+        return None
+
+    def view(self) -> Array:
+        array = self.like
+        if array.dtype.isnative and array.flags.aligned:
+            return self._view(array, array.ctypes.data, array.flags.writeable)
+        # Kernels read only aligned elements in the machine's byte order. Broadcast axes stay so.
+        distinct = array[(..., *(slice(None if step else 1) for step in array.strides))]
+        copy = distinct.astype(array.dtype.newbyteorder("="))
+        if copy.shape != array.shape:
+            copy = np.broadcast_to(copy, array.shape)
+        return self._view(copy, copy.ctypes.data, array.flags.writeable)._replace(converted=True)
+
+    def _view(self, array: Any, address: int, writable: bool) -> Array:
+        itemsize = array.itemsize or 1
+        strides = tuple(step // itemsize for step in array.strides)
+        dtype = _DTYPE_NAMES.get(array.dtype) or str(array.dtype)
+        tensor = tensor_at(address, array.shape, strides, dtype)
+        return Array(tensor, address, self.device, writable, array)
+
+    @staticmethod
+    def fingerprint(array: Any) -> tuple[Hashable, int]:
+        """All that `view` depends on but the address, and the address."""
+        address = array.ctypes.data
+        return (array.shape, array.strides, array.dtype, address % VECTOR_BYTES), address
+
+    @classmethod
+    def host_allocator(
+        cls, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]
+    ) -> Allocator:
+        def allocate() -> tuple[Any, int]:
+            array = cls._empty(np, shape, dtype, order)
+            return array, array.ctypes.data
+
+        return allocate
+
+    def empty(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Any:
+        return self._empty(np, shape, dtype, order)
+
+    @staticmethod
+    def _empty(library: Any, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Any:
+        memory = library.empty([shape[axis] for axis in order], NUMPY_DTYPES[dtype])
+        if order == tuple(range(len(order))):
+            return memory
+        return memory.transpose([order.index(axis) for axis in range(len(order))])
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        array = np.asarray(self.like)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+class CuPy(NumPy):
+    def find_device(self) -> int | None:
+        return int(self.like.device.id)
+
+    def current_stream(self) -> int:
+        return int(sys.modules["cupy"].cuda.get_current_stream(self.device).ptr)
+
+    @contextlib.contextmanager
+    def on_stream(self) -> Iterator[None]:
+        with self.like.device, contextlib.ExitStack() as stack:
+            if self.stream != self.current_stream():
+                stack.enter_context(self._external_stream())
+            yield
+
+    def _external_stream(self) -> Any:
+        cuda = sys.modules["cupy"].cuda
+        if not hasattr(cuda.Stream, "from_external"):  # Before CuPy 14.
+            return cuda.ExternalStream(self.stream, self.device)
+        return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, self.stream)))
+
+    def view(self) -> Array:
+        return self._view(self.like, self.like.data.ptr, writable=True)
+
+    def empty(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Any:
+        return self._empty(sys.modules["cupy"], shape, dtype, order)
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        return np.asarray(self.like.get())

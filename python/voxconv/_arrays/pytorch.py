@@ -1,0 +1,112 @@
+"""PyTorch's tensors. DLPack refuses those that require grad, and drops a lazy negation."""
+
+import contextlib
+import sys
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from voxconv._arrays import dlpack
+from voxconv._arrays.array import Array, tensor_at
+from voxconv._arrays.framework import Allocator, Framework
+from voxconv._arrays.pages import HUGE_PAGE, prefer_huge_pages
+from voxconv._arrays.tensor import NUMPY_DTYPES, VECTOR_BYTES, Tensor, packed_strides
+
+
+class PyTorch(Framework):
+    allocates = True
+    has_graph_pools = True
+    has_openmp = True
+
+    def find_device(self) -> int | None:
+        tensor = self.like
+        if tensor.is_cpu:
+            return None
+        if not tensor.is_cuda or sys.modules["torch"].version.hip:
+            raise TypeError(
+                f"tensors must be on the CPU or an NVIDIA GPU, but one is on '{tensor.device}'."
+            )
+        return int(tensor.get_device())
+
+    def current_stream(self) -> int:
+        return int(sys.modules["torch"].cuda.current_stream(self.device).cuda_stream)
+
+    def on_stream(self) -> AbstractContextManager[object]:
+        if self.device is None or self.stream == self.current_stream():
+            return contextlib.nullcontext()
+        cuda, handle, device = sys.modules["torch"].cuda, self.stream, self.device
+        # ExternalStream takes the handle 0 as a request for a new stream.
+        is_default = handle in (0, dlpack.LEGACY_DEFAULT_STREAM)
+        stream = cuda.default_stream(device) if is_default else cuda.ExternalStream(handle, device)
+        context: AbstractContextManager[object] = cuda.stream(stream)
+        return context
+
+    def view(self) -> Array:
+        tensor = self.like
+        if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
+            raise TypeError(f"tensors must be dense, but one is nested or {tensor.layout}.")
+        if tensor.is_neg():
+            return PyTorch(tensor.resolve_neg(), self.stream).view()._replace(converted=True)
+        try:
+            address = tensor.data_ptr()
+            has_memory = address != tensor.storage_offset() * tensor.element_size()
+        except RuntimeError:
+            address, has_memory = 0, False
+        if not has_memory and tensor.numel() > 0:
+            raise TypeError(
+                f"a {type(tensor).__name__} of shape {tuple(tensor.shape)} has no memory of its "
+                "own: it has been freed, or is being traced."
+            )
+        shape, dtype = tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
+        described = tensor_at(address, shape, tensor.stride(), dtype)
+        return Array(described, address, self.device, owner=tensor)
+
+    def was_written(self) -> None:
+        # So that autograd notices if it had saved the old values.
+        sys.modules["torch"].autograd.graph.increment_version(self.like)
+
+    def empty(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Any:
+        if self.device is None:
+            return self.host_allocator(shape, dtype, order)()[0]
+        torch, strides = sys.modules["torch"], packed_strides(shape, order)
+        element = getattr(torch, dtype)
+        return torch.empty_strided(shape, strides, dtype=element, device=self.like.device)
+
+    @staticmethod
+    def fingerprint(tensor: Any) -> tuple[Hashable, int]:
+        address = tensor.data_ptr()
+        # A freed tensor's address is its offset, which is never as high as most real ones are.
+        freed = address < 1 << 44 and address == tensor.storage_offset() * tensor.itemsize
+        if freed or not tensor.is_cpu or tensor.is_neg():
+            raise KeyError("not a plain tensor on the host")
+        return (tensor.shape, tensor.stride(), tensor.dtype, address % VECTOR_BYTES), address
+
+    @classmethod
+    def host_allocator(
+        cls, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]
+    ) -> Allocator:
+        torch = sys.modules["torch"]
+        strides = packed_strides(shape, order)
+        element, host = getattr(torch, dtype), torch.device("cpu")
+        nbytes = Tensor(shape, strides, dtype).nbytes
+
+        def allocate() -> tuple[Any, int]:
+            try:
+                tensor = torch.empty_strided(shape, strides, dtype=element, device=host)
+            except RuntimeError as error:
+                raise MemoryError(f"no memory for a {dtype} result of shape {shape}.") from error
+            address = tensor.data_ptr()
+            if nbytes > HUGE_PAGE:
+                prefer_huge_pages(address, nbytes)
+            return tensor, address
+
+        return allocate
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        torch = sys.modules["torch"]
+        tensor = self.like.detach().resolve_neg().cpu()
+        if tensor.dtype == torch.bfloat16:
+            return np.asarray(tensor.view(torch.int16).numpy().view(NUMPY_DTYPES["bfloat16"]))
+        return np.asarray(tensor.numpy())

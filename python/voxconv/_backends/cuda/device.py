@@ -1,0 +1,66 @@
+"""What the launch code needs from a GPU, real or emulated."""
+
+import abc
+import contextlib
+import threading
+from collections.abc import Collection, Hashable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from voxconv._arrays import Array, Framework, Tensor
+from voxconv._backends.base import Addresses
+from voxconv._backends.cuda.models import GpuModel
+
+Buffers = dict[str, Array]
+PER_THREAD_STREAM = 2
+
+
+def stream_identity(stream: int) -> Hashable:
+    """One handle stands for a different stream in each thread."""
+    return (stream, threading.get_ident()) if stream == PER_THREAD_STREAM else stream
+
+
+class Device(abc.ABC):
+    """The defaults suit a device that works on host memory, and finishes before it returns."""
+
+    model: GpuModel
+    kernels: Any  # The compiled module, `_cuda` or `_emulator`.
+
+    @abc.abstractmethod
+    def current(self) -> AbstractContextManager[object]:
+        """All other methods, and launches, are called inside this."""
+
+    @abc.abstractmethod
+    def allocate(self, tensor: Tensor, framework: Framework, kept: bool = False) -> Array:
+        """Memory for a packed tensor, on the framework's stream. If `kept`, it may outlive that."""
+
+    def addresses(
+        self, buffers: Buffers, written: Collection[str]
+    ) -> AbstractContextManager[Addresses]:
+        """The addresses by which kernels know the buffers."""
+        return contextlib.nullcontext({name: array.address for name, array in buffers.items()})
+
+    def upload(self, array: Array, framework: Framework) -> Array:
+        """`array`, or a copy of it where kernels can read it."""
+        return array
+
+    def writable_copy(self, array: Array, framework: Framework) -> Array:
+        """Where kernels write what is meant for `array`."""
+        return array
+
+    def download(self, source: Array, target: Array, framework: Framework) -> None:
+        """Ends a call: brings what was written to `writable_copy(target)` to `target`."""
+        return
+
+    def record(self, stream: int) -> Any:
+        """An event that follows the work now on `stream`."""
+        return None
+
+    def wait(self, stream: int, event: Any) -> None:
+        return
+
+    def synchronize(self, event: Any) -> None:
+        return
+
+    def is_capturing(self, stream: int) -> bool:
+        return False

@@ -1,0 +1,70 @@
+"""The `emulator` back end: the CUDA kernels on a PTX interpreter, over host arrays in place."""
+
+import contextlib
+import functools
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+
+from voxconv._arrays import Array, Framework, Tensor, host_array
+from voxconv._arrays.overlap import raw_view
+from voxconv._backends.base import Addresses, load_module
+from voxconv._backends.cuda.backend import GpuBackend
+from voxconv._backends.cuda.device import Buffers, Device
+from voxconv._backends.cuda.models import MODELS, GpuModel
+
+_settings = ContextVar("emulator", default=(MODELS["a100"], False))
+
+
+@contextlib.contextmanager
+def emulating(model: GpuModel = MODELS["a100"], reverse_order: bool = False) -> Iterator[None]:
+    """Has the emulator stand for another GPU, or run blocks and warps in reverse."""
+    token = _settings.set((model, reverse_order))
+    try:
+        yield
+    finally:
+        _settings.reset(token)
+
+
+class EmulatedDevice(Device):
+    def __init__(self, model: GpuModel, reverse_order: bool) -> None:
+        self.model = model
+        self.kernels = load_module("_emulator")
+        self._reverse_order = reverse_order
+
+    def current(self) -> AbstractContextManager[object]:
+        self.kernels.configure(self.model.name, self.model.shared_bytes, self._reverse_order)
+        return contextlib.nullcontext()
+
+    def allocate(self, tensor: Tensor, framework: Framework, kept: bool = False) -> Array:
+        # All ones is NaN, so that reading what no kernel wrote spoils the result.
+        array = host_array(tensor)
+        view = raw_view(tensor, array.address)
+        view.fill(2 ** (8 * view.itemsize) - 1)
+        return array
+
+    @contextlib.contextmanager
+    def addresses(self, buffers: Buffers, written: Collection[str]) -> Iterator[Addresses]:
+        mapped = {}
+        for name, (tensor, address, *_) in buffers.items():
+            bounds = (tensor.offset + bound for bound in tensor.bounds())
+            mapped[name] = self.kernels.map(name, address, *bounds, name in written)
+        try:
+            yield mapped
+        finally:
+            for address in mapped.values():
+                self.kernels.unmap(address)
+
+
+_device = functools.cache(EmulatedDevice)
+
+
+class EmulatorBackend(GpuBackend):
+    name = "emulator"
+    runs_in_real_time = False
+
+    def open(self, ordinal: int | None) -> Device:
+        return _device(*_settings.get())
+
+    def describe(self) -> str:
+        return f"the CUDA kernels on a PTX interpreter, standing for {self.open(None).model.name}"

@@ -1,0 +1,126 @@
+"""The `cuda` back end: device arrays in place, and host arrays by copying them there and back."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from voxconv._arrays import Array, Framework, Tensor, ceil_div, host_array, view_of
+from voxconv._backends.base import Stopwatch, load_module, packed_copy
+from voxconv._backends.cuda import driver
+from voxconv._backends.cuda.backend import GpuBackend
+from voxconv._backends.cuda.device import Device, stream_identity
+from voxconv._backends.cuda.peaks import measured_peaks
+from voxconv._backends.cuda.table import MIN_CAPABILITY
+from voxconv._errors import BackendUnavailable
+from voxconv._ops import Conv, Peaks, canonical
+
+
+class CudaDevice(Device):
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self.model = driver.model_of(ordinal)
+        if self.model.capability < MIN_CAPABILITY:
+            raise BackendUnavailable(
+                "the cuda back end needs compute capability 8.0 or later, but cuda:{}, {}, has "
+                "{}.{}.".format(ordinal, self.model.name, *self.model.capability)
+            )
+        self.kernels = load_module("_cuda")
+
+    def current(self) -> AbstractContextManager[object]:
+        return driver.PrimaryContext(self.ordinal)
+
+    def allocate(self, tensor: Tensor, framework: Framework, kept: bool = False) -> Array:
+        stream = framework.stream
+        if framework.device is None:
+            # A call on host arrays waits for its result anyway. One on device arrays must not.
+            memory = driver.Memory(self.ordinal, tensor.nbytes)
+        elif framework.allocates and (framework.has_graph_pools or not self.is_capturing(stream)):
+            words = framework.empty((ceil_div(tensor.nbytes, 4),), "float32", (0,))
+            return view_of("workspace", words, stream)._replace(tensor=tensor)
+        else:
+            outlives_stream = kept and not self.is_capturing(stream)
+            memory = driver.Memory(self.ordinal, tensor.nbytes, stream, outlives_stream)
+        return Array(tensor, memory.address, self.ordinal, True, memory)
+
+    def upload(self, array: Array, framework: Framework) -> Array:
+        if array.device is not None:
+            return array
+        copy = self.writable_copy(array, framework)
+        source = array if _is_one_block(array.tensor) else packed_copy(array)
+        first = source.address + source.tensor.offset
+        driver.copy_to_device(copy.address, first, copy.tensor.nbytes, framework.stream)
+        return copy
+
+    def writable_copy(self, array: Array, framework: Framework) -> Array:
+        if array.device is not None:
+            return array
+        return self.allocate(array.tensor.repacked(), framework)
+
+    def download(self, source: Array, target: Array, framework: Framework) -> None:
+        if target.device is None:
+            landing = target if _is_one_block(target.tensor) else host_array(source.tensor)
+            nbytes = source.tensor.nbytes
+            driver.copy_to_host(landing.address, source.address, nbytes, framework.stream)
+            if landing is not target:
+                np.copyto(target.numpy(), landing.numpy())
+        elif not framework.has_streams:
+            driver.synchronize(framework.stream)
+
+    def record(self, stream: int) -> Any:
+        return driver.Event(stream)
+
+    def wait(self, stream: int, event: Any) -> None:
+        if event.stream != stream_identity(stream):
+            event.precede(stream)
+
+    def synchronize(self, event: Any) -> None:
+        with driver.releasing(self.ordinal):
+            event.synchronize()
+
+    def is_capturing(self, stream: int) -> bool:
+        return driver.is_capturing(stream)
+
+
+def _is_one_block(tensor: Tensor) -> bool:
+    return tensor.is_packed(tensor.order)
+
+
+_device = functools.cache(CudaDevice)
+
+
+class CudaBackend(GpuBackend):
+    name = "cuda"
+    reads_cuda_arrays = True
+
+    def open(self, ordinal: int | None) -> CudaDevice:
+        return _device(driver.current_ordinal() if ordinal is None else ordinal)
+
+    def describe(self) -> str:
+        model = self.open(None).model
+        return "{}, compute capability {}.{}, driver for CUDA {}.{}".format(
+            model.name, *model.capability, *driver.version()
+        )
+
+    def from_host(self, op: Conv) -> Conv:
+        """The device's copies have no gaps."""
+        return op.map_tensors(lambda tensor: canonical(tensor.repacked()))
+
+    def peaks(self, op: Conv, device: str | None) -> Peaks | None:
+        if device is not None:
+            return super().peaks(op, device)
+        return measured_peaks(self.open(None).ordinal, op)
+
+    def stopwatch(self, framework: Framework) -> Stopwatch | None:
+        device = self.open(framework.device)
+
+        def time(function: Callable[[], object]) -> float:
+            with device.current():
+                start = driver.Event(framework.stream, timed=True)
+                function()
+                return driver.Event(framework.stream, timed=True).seconds_since(start)
+
+        with device.current():
+            return None if device.is_capturing(framework.stream) else time

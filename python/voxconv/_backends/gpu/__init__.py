@@ -1,1 +1,0 @@
-"""The `cuda` and `emulator` back ends, which share everything but the device."""

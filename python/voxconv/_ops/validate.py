@@ -1,0 +1,110 @@
+"""The one validator: from a call's options and array descriptions to an op."""
+
+import functools
+import math
+from typing import NamedTuple
+
+from voxconv._arrays import NUMPY_DTYPES, Tensor
+from voxconv._arrays.overlap import overlaps_itself
+from voxconv._arrays.tensor import CONTIGUOUS, MAX_ARRAY_BYTES, is_channels_last
+from voxconv._ops.conv import Conv, Geometry, Prologue
+from voxconv._ops.operands import Operands
+from voxconv._ops.options import Options
+from voxconv._ops.shapes import resolve_shapes, to_ncdhw
+
+
+class Result(NamedTuple):
+    """What a fresh one is made from."""
+
+    shape: tuple[int, ...]  # In the caller's layout.
+    dtype: str
+    order: tuple[int, ...]  # Those axes, the slowest in memory first.
+
+
+@functools.lru_cache(maxsize=512)
+def validate(
+    options: Options, given: Operands[Tensor], order_from: tuple[Tensor, ...]
+) -> tuple[Conv, Result]:
+    """`order_from` are the arrays that set a fresh result's memory order."""
+    out_dtype = check_dtypes(options, given)
+    axes, frames, shape = resolve_shapes(options, given.map(lambda tensor: tensor.shape))
+
+    if options.result_channels_last is None:
+        options = options._replace(result_channels_last=any(map(_is_channels_last, order_from)))
+    order = options.result_order(len(shape))
+    out = given.out or Tensor.packed(shape, out_dtype, order)
+    _check_output(out)
+
+    named = given._replace(out=out).items()
+    tensors = {name: canonical(t, options.channels_last)._replace(buffer=name) for name, t in named}
+    bias, residual = tensors.get("bias"), tensors.get("residual")
+    op = Conv(
+        sources=(tensors["input"],),
+        weight=tensors["weight"],
+        geometry=Geometry(axes, options.groups),
+        destination=tensors["out"],
+        prologue=Prologue(_last_frames(tensors["history"], frames) if frames > 0 else None),
+        epilogue=options.epilogue._replace(bias=bias, residual=residual),
+        fast_math=options.fast_math,
+    )
+    return op, Result(shape, out_dtype, order)
+
+
+def check_dtypes(options: Options, given: Operands[Tensor], first: str = "input") -> str:
+    """Returns the result's dtype. `first` is what messages call the input."""
+    for name, tensor in given.items():
+        if tensor.dtype not in NUMPY_DTYPES:
+            name = first if name == "input" else name
+            raise TypeError(
+                f"{name} must be float16, bfloat16 or float32, but is {tensor.dtype}. Convert it "
+                'with .astype("float32"), or in PyTorch with .float().'
+            )
+    dtype = given.input.dtype
+    out_dtype = options.out_dtype or dtype
+    wide = tuple(dict.fromkeys((dtype, "float32")))
+    rules = [
+        ("weight", given.weight.dtype, (dtype,), f"the {first}'s dtype"),
+        ("history", given.history and given.history.dtype, (dtype,), f"the {first}'s dtype"),
+        ("bias", given.bias and given.bias.dtype, wide, f"the {first}'s dtype or float32"),
+        ("out_dtype", out_dtype, wide, f"the {first}'s dtype or float32"),
+        ("residual", given.residual and given.residual.dtype, (out_dtype,), "set by out_dtype"),
+        ("out", given.out and given.out.dtype, (out_dtype,), "set by out_dtype"),
+    ]
+    for name, found, allowed, rule in rules:
+        if found is not None and found not in allowed:
+            raise TypeError(f"{name} must be {' or '.join(allowed)} ({rule}), but is {found}.")
+    return out_dtype
+
+
+def canonical(tensor: Tensor, channels_last: bool = False) -> Tensor:
+    """The tensor as NCDHW. An axis of one element may have any stride, so it gets a fixed one."""
+    if len(tensor.shape) == 1:  # A value for each channel.
+        tensor = tensor._replace(shape=(*tensor.shape, 1, 1, 1), strides=tensor.strides * 4)
+        channels_last = False
+    shape = to_ncdhw(tensor.shape, channels_last, 1)
+    strides = to_ncdhw(tensor.strides, channels_last, 0)
+    fixed = tuple(strides[axis] if shape[axis] > 1 else int(axis == 1) for axis in CONTIGUOUS)
+    return tensor._replace(shape=shape, strides=fixed)
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    return is_channels_last(*tensor[:2], tensor.is_packed(range(len(tensor.shape))))
+
+
+def _last_frames(history: Tensor, frames: int) -> Tensor:
+    batch, channels, depth, *rest = history.shape
+    return canonical(history.part((0, 0, depth - frames, 0, 0), (batch, channels, frames, *rest)))
+
+
+def _check_output(output: Tensor) -> None:
+    nbytes = math.prod(filter(None, output.shape)) * output.itemsize
+    if nbytes >= MAX_ARRAY_BYTES:
+        raise ValueError(
+            f"the result's shape {output.shape} calls for {nbytes:.3g} bytes, "
+            "which no machine can address."
+        )
+    if overlaps_itself(output):
+        raise ValueError(
+            f"out must have an address of its own for each element, but with shape {output.shape} "
+            f"and strides {output.strides} it overlaps itself."
+        )

@@ -1,0 +1,1 @@
+"""The path of a call: keywords -> op -> lower -> steps -> plan -> launch."""

@@ -1,0 +1,70 @@
+"""Involves PyTorch's dispatcher and autograd in a call, but only when they have a part in it."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from voxconv._ops import Keywords, Operands
+from voxconv._runtime.path import convolve
+
+
+def dispatch(keywords: Keywords, given: Operands[Any]) -> Any:
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(given.input, torch.Tensor):
+        return convolve(keywords, given)
+    # Tracers, autocast and modes are states of the thread. Only private calls ask for them quickly.
+    state = torch._C
+    special = (
+        torch.compiler.is_compiling()
+        or state._is_any_autocast_enabled()
+        or state._is_tracing()
+        or state._len_torch_dispatch_stack() > 0
+        or state._are_functorch_transforms_active()
+        or state._is_torch_function_mode_enabled()
+        or torch.autograd.forward_ad._current_level >= 0
+        or given.input.is_meta
+    )
+    plain, tracked = (torch.Tensor, torch.nn.Parameter), False
+    for array in given:
+        if array is not None and type(array) in plain:
+            tracked = tracked or array.requires_grad
+        elif array is not None:
+            special = True
+    if not special and not (tracked and torch.is_grad_enabled()):
+        return convolve(keywords, given)
+
+    all_tensors = all(array is None or isinstance(array, torch.Tensor) for array in given)
+    if special and all_tensors and given.weight is not None:
+        from voxconv.torch._operator import call_operator
+
+        return call_operator(keywords, given)
+    return _without_gradients(torch, functools.partial(convolve, keywords, given), given)
+
+
+def run_untraced(compute: Callable[[], Any], given: Operands[Any]) -> Any:
+    """Gives compute(), which no tracer can record: a trace would keep its result, unwritten."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(given.input, torch.Tensor):
+        return compute()
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(run_untraced)(compute, given)
+    state = torch._C
+    if state._is_tracing() or state._get_dispatch_mode(state._TorchDispatchModeKey.PROXY):
+        raise TypeError("a prepared operator cannot be traced. Use voxconv.conv3d, which can.")
+    if torch.autograd.forward_ad._current_level >= 0:
+        from voxconv.torch._operator import refuse_tangents
+
+        refuse_tangents(given)
+    return _without_gradients(torch, compute, given)
+
+
+def _without_gradients(torch: Any, compute: Callable[[], Any], given: Operands[Any]) -> Any:
+    """Gives compute(). If a backward pass could reach that result, it will fail there."""
+    if torch.is_grad_enabled():
+        tracked = [array for array in given if getattr(array, "requires_grad", False)]
+        if tracked and (given.out is None or isinstance(given.out, torch.Tensor)):
+            from voxconv.torch._operator import WithoutBackward
+
+            return WithoutBackward.apply(given.out, compute, *tracked)
+    return compute()

@@ -1,0 +1,45 @@
+"""The one path from keywords and arrays to a result. All that convolves goes along it."""
+
+from typing import Any
+
+from voxconv._arrays import framework_of
+from voxconv._backends import find_backend
+from voxconv._backends.base import Context, Snapshot
+from voxconv._ops import Keywords, Operands, Options
+from voxconv._runtime.call import Call, require_memory
+from voxconv._runtime.planning import plan_for
+from voxconv._runtime.shortcut import Shortcuts
+from voxconv._runtime.tuning import tuned_kernel
+
+
+class Path:
+    """A prepared operator has one of its own, with the options and weights that it has fixed."""
+
+    def __init__(
+        self, options: Options | None = None, snapshot: Snapshot | None = None, tune: bool = False
+    ) -> None:
+        self._options = options
+        self._snapshot = snapshot
+        self._tune = tune
+        self._shortcuts = Shortcuts()
+
+    def convolve(self, keywords: Keywords, given: Operands[Any]) -> Any:
+        key, result = self._shortcuts.attempt(keywords, given)
+        if result is not None:
+            return result
+
+        options = self._options or keywords.parse()
+        framework = framework_of("input", given.input, keywords.stream)
+        with framework.on_stream():
+            call = Call(options, given, Context(framework, self._snapshot))
+            require_memory(call.views)
+            backend = find_backend(keywords.backend, call.ordinal, keywords.stream)
+            kernel = tuned_kernel(backend, call) if self._tune else keywords.kernel
+            plan = plan_for(backend, call.op, kernel, call.ordinal)
+            # A choice that is yet to be tuned may change.
+            if key and backend.takes_shortcuts and (kernel or not self._tune):
+                self._shortcuts.learn(key, call, backend, plan)
+            return call.run(backend, plan)
+
+
+convolve = Path().convolve

@@ -1,0 +1,76 @@
+"""Repeats a call on host arrays without working it out again.
+
+Checking and planning take several times as long as a tiny convolution does. All that they find
+follows from the keywords and the arrays' descriptions, so a call that matches an earlier one in
+those only has to allocate its result and launch.
+"""
+
+import copy
+import marshal
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from voxconv._arrays import Allocator, plain_framework
+from voxconv._backends.base import Addresses, Backend, Context, Plan
+from voxconv._backends.cpu import threads
+from voxconv._ops import Keywords, Operands
+from voxconv._runtime.call import Call
+
+CAPACITY = 256
+
+
+class Shortcut(NamedTuple):
+    allocate: Allocator
+    backend: Backend
+    plan: Plan
+    context: Context
+    addresses: Addresses  # Those of a snapshot.
+
+
+class Shortcuts:
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Shortcut] = {}
+
+    def attempt(self, keywords: Keywords, given: Operands[Any]) -> tuple[Hashable, Any]:
+        """The call's key, and its result if its like has been seen. Either may be None."""
+        if given.out is not None:
+            return None, None  # Whether it overlaps an operand depends on the addresses.
+        addresses = {}
+        plain: Any = keywords[:]
+        try:
+            # Unlike ==, this tells 1 from True and from 1.0, and takes lists.
+            parts: list[Hashable] = [marshal.dumps(plain, 2), threads.chosen]
+            for name, array in zip(given._fields, given, strict=False):
+                if array is not None:
+                    array, addresses[name] = plain_framework(type(array)).fingerprint(array)
+                parts.append(array)
+        except (ValueError, KeyError, RuntimeError):
+            return None, None
+        key = tuple(parts)
+        if (shortcut := self._known.get(key)) is None:
+            return key if _is_plain(keywords) else None, None
+        allocate, backend, plan, context, fixed = shortcut
+        result, addresses["out"] = allocate()
+        addresses |= fixed
+        backend.run(plan, addresses, context)
+        return key, result
+
+    def learn(self, key: Hashable, call: Call, backend: Backend, plan: Plan) -> None:
+        views, (framework, snapshot) = dict(call.views.items()), call.context
+        has_temporaries = plan._buffers.keys() - {*views, "out"}
+        if call.op.batch == 0 or has_temporaries or any(view.converted for view in views.values()):
+            return
+        allocate = plain_framework(type(framework.like)).host_allocator(*call.result)
+        context = Context(copy.copy(framework), snapshot)
+        context.framework.like = None  # Or the first input would live on.
+        fixed = {name: views[name].address for name in snapshot.arrays} if snapshot else {}
+        if len(self._known) >= CAPACITY:
+            self._known.clear()
+        self._known[key] = Shortcut(allocate, backend, plan, context, fixed)
+
+
+def _is_plain(value: object) -> bool:
+    """marshal also takes NumPy's numbers, but as bare bytes, which do not tell their types."""
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (int, float, bool, str)

@@ -1,0 +1,1 @@
+"""The checker, the benchmark, the pitfalls and the command line."""

@@ -1,0 +1,151 @@
+"""How far each output of a correct kernel may lie from the reference. See docs/checker.md."""
+
+import copy
+import functools
+import math
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from voxconv._ops.host import Float64, HostCall
+from voxconv._tools.checker.boxes import Boxes
+from voxconv.reference import _activate, _convolve
+
+FLOAT32_ROUNDOFF = 2.0**-24
+FLOAT32_TINY = 2.0**-126
+TF32_PRODUCT_ERROR = 2.0**-9  # Both factors cut to 10 bits.
+STEEPEST_ACTIVATION = 1.13  # gelu's; silu's is 1.10.
+LARGE_TILE_REACH = 3  # The other outputs in one of Winograd's tiles of four.
+LARGE_TILE_GROWTH = 8.0  # Of rounding errors, for each axis that has such tiles.
+
+
+class Expected(NamedTuple):
+    values: Float64
+    slack: Float64  # The error that is allowed before the last rounding.
+
+
+class Oracle:
+    """The reference and its tolerance, for any boxes of one call."""
+
+    def __init__(self, call: HostCall, out_dtype: np.dtype[Any]) -> None:
+        self.call = call
+        self.out_dtype = out_dtype
+        self._weight: Float64 = call.weight.astype(float, order="C")
+        # The axes, of the weight, along which Winograd's algorithms may run.
+        self._winograd = tuple(
+            dim
+            for dim, axis in enumerate(call.axes, start=1)
+            if axis.filter == 3 and axis.dilation == 1 and axis.stride <= 2
+        )
+
+    def with_changes(self, **changes: Any) -> "Oracle":
+        """The oracle of another call, which shares our copies of the weight if it can."""
+        call = self.call._replace(**changes)
+        if call.weight is not self.call.weight:
+            return Oracle(call, self.out_dtype)
+        other = copy.copy(self)
+        other.call = call
+        return other
+
+    @functools.cached_property
+    def _weight_sizes(self) -> Float64:
+        """Winograd multiplies each input by its neighbours' taps too, in terms that cancel."""
+        sizes: Float64 = np.abs(self._weight)
+        if self._winograd:
+            np.maximum(sizes, 2 * sizes.mean(axis=self._winograd, keepdims=True), out=sizes)
+        return sizes
+
+    @functools.cached_property
+    def _weight_squares(self) -> Float64:
+        return self._weight**2
+
+    def convolve(self, boxes: Boxes) -> Expected:
+        """Alpha times the convolution."""
+        alpha, fast_math = self.call.options.epilogue.alpha, self.call.options.fast_math
+        x, axes = boxes.inputs(self.call)
+        convolved = alpha * _convolve(x, self._weight, axes)
+
+        # A non-finite input spoils the outputs that it reaches, or relu makes them exactly 0.
+        sizes = _size(x)
+        magnitude = abs(alpha) * _convolve(sizes, self._weight_sizes, axes)
+        terms = self._weight[0].size
+        error = FLOAT32_ROUNDOFF * (
+            (32 + 4 * math.sqrt(terms)) * magnitude  # Roundings that cancel, as in a random walk.
+            + terms / 4 * _size(convolved)  # Tensor cores truncate, and those errors add up.
+        )
+        if fast_math and self.call.input.dtype == np.float32:
+            norm = abs(alpha) * np.sqrt(_convolve(sizes**2, self._weight_squares, axes))
+            error += TF32_PRODUCT_ERROR * (2 * norm + _size(convolved))
+        if fast_math:
+            error += abs(alpha) * self._large_tile_error(boxes)
+        return Expected(convolved, error + terms * max(abs(alpha), 1) * FLOAT32_TINY)
+
+    def _large_tile_error(self, boxes: Boxes) -> Float64 | float:
+        """Tiles of four mix in the inputs of all their outputs, with factors well above 1."""
+        dims = [dim for dim in self._winograd if self.call.axes[dim - 1].stride == 1]
+        if not dims:
+            return 0.0
+        margins = tuple(LARGE_TILE_REACH * (dim in dims) for dim in (1, 2, 3))
+        x, axes = boxes.inputs(self.call, margins)
+        filters, *_, channels = self._weight.shape
+        by_group = _size(x).reshape(*x.shape[:-1], -1, channels)
+        largest = np.sqrt(np.einsum("...c,...c", by_group, by_group))
+        for dim, (axis, margin) in enumerate(zip(axes, margins, strict=True), start=1):
+            windows = sliding_window_view(largest, axis.reach(1 + 2 * margin), axis=dim)
+            largest = windows[(slice(None),) * dim + (slice(None, None, axis.stride),)].max(-1)
+        norms = np.sqrt(self._weight_squares.reshape(filters, -1).sum(axis=1))
+        growth = 8 * LARGE_TILE_GROWTH ** len(dims) * FLOAT32_ROUNDOFF
+        return np.asarray(growth * largest.repeat(filters // largest.shape[-1], axis=-1) * norms)
+
+    def finish(self, convolution: Expected, bias: Float64 | None, boxes: Boxes) -> Expected:
+        """Adds a bias, which need not be the call's, and the residual, and activates."""
+        options, residual = self.call.options, self.call.residual
+        values, error = convolution
+        # A kernel that is not fused also rounds to the output's type before each further step.
+        roundoff = roundoff_of(self.out_dtype)
+        if options.epilogue.alpha != 1:
+            error = error + roundoff * _size(values)
+        for term in (bias, None if residual is None else boxes.take(residual)):
+            if term is not None:
+                error = error + roundoff * _size(values) + 4 * FLOAT32_ROUNDOFF * _size(term)
+                values = values + term
+        if options.epilogue.activation != "none":
+            steepest = max(STEEPEST_ACTIVATION, abs(options.epilogue.slope))
+            error = (error + roundoff * _size(values)) * steepest
+        underflow = 4 * float(ml_dtypes.finfo(self.out_dtype).smallest_subnormal)  # type: ignore[no-untyped-call]
+        return Expected(_activate(values, options), error + underflow)
+
+    def expect(self, boxes: Boxes) -> Expected:
+        bias = None if self.call.bias is None else boxes.take(self.call.bias)
+        return self.finish(self.convolve(boxes), bias, boxes)
+
+
+class Comparison(NamedTuple):
+    errors: Float64  # Infinite where only one of an element and its reference is finite.
+    tolerance: Float64
+    wrong: np.ndarray[Any, np.dtype[np.bool_]]
+
+
+def compare(actual: Float64, expected: Expected, dtype: np.dtype[Any]) -> Comparison:
+    values, slack = expected
+    tolerance = slack + roundoff_of(dtype) * (np.abs(values) + slack)
+    # Within the slack of the point of overflow, a right kernel may land on either side.
+    may_be_finite = np.isfinite(np.maximum(np.abs(values) - slack, 0).astype(dtype))
+    may_overflow = ~np.isfinite((np.abs(values) + slack).astype(dtype))
+    may_be_non_finite = may_overflow & (actual != -np.inf * np.sign(values))
+    errors = np.where(
+        np.isfinite(actual),
+        np.where(may_be_finite, np.abs(actual - values), np.inf),
+        np.where(may_be_non_finite, 0, np.inf),
+    )
+    return Comparison(errors, tolerance, np.isinf(errors) | (errors > tolerance))
+
+
+def roundoff_of(dtype: np.dtype[Any]) -> float:
+    return float(ml_dtypes.finfo(dtype).eps) / 2  # type: ignore[no-untyped-call]
+
+
+def _size(values: Float64) -> Float64:
+    return np.where(np.isfinite(values), np.abs(values), 0)

@@ -1,0 +1,121 @@
+"""`voxconv bench`."""
+
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import voxconv
+from voxconv._backends import find_backend
+from voxconv._scalars import one_of
+from voxconv._tools.bench import summary
+from voxconv._tools.bench.job import Job
+from voxconv._tools.bench.layer import BASELINES, Result, has_pytorch, measure_layer, pytorch_device
+from voxconv._tools.bench.model import MODELS, measure_model
+from voxconv._tools.bench.plot import draw
+from voxconv._tools.cli import flags
+from voxconv._tools.cli.common import JsonFlag, print_json, progress_bar
+from voxconv._tools.plotting import check_plot_path
+
+LAYERS_HELP = "Names of real layers, or patterns such as 'wan*'. The default is all."
+MODEL_HELP = f"A whole model with random weights, in place of layers: {' or '.join(MODELS)}."
+AGAINST_HELP = "Some of pytorch, im2col and our own float32; or none. Default: the first two."
+
+
+def bench(
+    layers: Annotated[list[str] | None, typer.Argument(help=LAYERS_HELP)] = None,
+    model: Annotated[list[str] | None, flags.option(MODEL_HELP)] = None,
+    backend: flags.BackendFlag = None,
+    kernel: flags.Kernel = None,
+    dtype: flags.Dtype = "float32",
+    size: flags.Size = None,
+    contiguous: flags.Contiguous = False,
+    residual: flags.Residual = False,
+    against: Annotated[str | None, flags.option(AGAINST_HELP)] = None,
+    runs: Annotated[int, typer.Option(min=1, help="Timed runs of each contender.")] = 7,
+    threads: Annotated[int | None, typer.Option(min=1, help="On the CPU, for all of them.")] = None,
+    plot: Annotated[Path | None, flags.option("Draw the ratios and the roofline here.")] = None,
+    input_shape: flags.InputShape = None,
+    weight_shape: flags.WeightShape = None,
+    history_frames: flags.HistoryFrames = None,
+    no_bias: flags.NoBias = False,
+    stride: flags.Stride = None,
+    padding: flags.PaddingFlag = None,
+    dilation: flags.Dilation = None,
+    groups: flags.Groups = None,
+    padding_mode: flags.PaddingModeFlag = None,
+    activation: flags.ActivationFlag = None,
+    fast_math: flags.FastMath = False,
+    json: JsonFlag = False,
+) -> None:
+    """Verify real layers, then time them against PyTorch doing the same whole job."""
+    if threads is not None:
+        voxconv.set_num_threads(threads)
+    engine = find_backend(flags.lower(backend), None)
+    title = f"{engine.name} ({engine.describe()}), {flags.parse_dtype(dtype)}"
+    title += ", fast_math" * fast_math
+    baselines = _baselines(against)
+    if plot is not None:
+        check_plot_path(plot)
+    chosen = flags.choose_layers(
+        layers or [], input_shape, weight_shape, history_frames, no_bias,
+        stride, padding, dilation, groups, padding_mode,
+    )  # fmt: skip
+    settings = (
+        flags.is_full_size(size, engine.name == "cuda"), engine.name, flags.lower(kernel),
+        flags.parse_dtype(dtype), not contiguous, residual, flags.parse_activation(activation),
+        fast_math,
+    )  # fmt: skip
+    jobs = [Job(layer, *settings) for layer in chosen]
+    tasks: dict[str, Callable[[], Result]] = {}
+    peaks = None
+    if model:
+        if layers or chosen[0].name == "custom" or against or kernel or residual or activation:
+            raise ValueError(
+                "--model runs a whole model, so it cannot go with a layer or its flags."
+            )
+        title, baselines = f"{title}, whole models", _baselines("pytorch")
+        for name in model:
+            name = one_of("--model", name.lower(), MODELS)
+            tasks[name] = functools.partial(measure_model, name, jobs[0], runs)
+    else:
+        title += f", {'contiguous' if contiguous else 'channels-last'}"
+        for job in jobs:
+            job.plan()  # A layer that cannot run is refused before the others are timed.
+            tasks[job.layer.name] = functools.partial(measure_layer, job, baselines, runs)
+        peaks = engine.peaks(jobs[0].op, None) if engine.runs_in_real_time else None
+    if engine.reads_cuda_arrays and pytorch_device(engine.name) != "cuda":
+        title += ", with copies to and from the host"
+
+    rows = []
+    if not json:
+        print(f"{title}\n\n{summary.header(baselines)}")
+    with progress_bar(len(tasks)) as progress:
+        for done, (name, task) in enumerate(tasks.items()):
+            progress(name, done)
+            rows.append(summary.as_row(task(), peaks))
+            if not json:
+                print(summary.line(rows[-1], baselines), flush=True)
+    report = summary.as_report(title, peaks, rows, baselines)
+    if json:
+        print_json(report)
+    else:
+        print(summary.footer(report))
+    if plot is not None:
+        draw(report, plot)
+    raise typer.Exit(0 if report["ok"] else 1)
+
+
+def _baselines(against: str | None) -> list[str]:
+    if against is None:
+        if not has_pytorch():
+            print("voxconv: PyTorch is not installed, so there is no baseline.", file=sys.stderr)
+        return list(BASELINES[:2]) if has_pytorch() else []
+    names = [name.strip() for name in against.lower().split(",")]
+    names = [] if names == ["none"] else [one_of("--against", name, BASELINES) for name in names]
+    if set(names) - {"float32"} and not has_pytorch():
+        raise ValueError(f"--against {against} needs PyTorch, which is not installed.")
+    return list(dict.fromkeys(names))

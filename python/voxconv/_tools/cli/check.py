@@ -1,0 +1,125 @@
+"""`voxconv check`."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from voxconv._ops import Keywords, Operands
+from voxconv._ops.host import read_call
+from voxconv._ops.shapes import resolve_shapes
+from voxconv._scalars import one_of
+from voxconv._tools.checker.causes import CAUSES
+from voxconv._tools.checker.check import OUTPUT_DTYPES, judge
+from voxconv._tools.checker.plot import draw
+from voxconv._tools.checker.report import Report
+from voxconv._tools.cli import files, flags
+from voxconv._tools.cli.common import JsonFlag, parse_shape, print_json, progress_bar
+from voxconv._tools.plotting import check_plot_path
+
+_file = functools.partial(flags.option, panel="Files", metavar="FILE")
+_raw = functools.partial(flags.option, panel="Raw dumps")
+_convolution = functools.partial(flags.option, panel=flags.CONVOLUTION)
+
+
+def check(
+    input: Annotated[str, _file("A .npy, FILE.npz:name, FILE.safetensors:name, or a raw dump.")],
+    weight: Annotated[str, _file("Likewise.")],
+    output: Annotated[str, _file("What is to be judged.")],
+    bias: Annotated[str | None, _file("Likewise.")] = None,
+    history: Annotated[str | None, _file("Frames before the input.")] = None,
+    residual: Annotated[str | None, _file("Added before the activation.")] = None,
+    stride: flags.Stride = None,
+    padding: flags.PaddingFlag = None,
+    dilation: flags.Dilation = None,
+    groups: flags.Groups = None,
+    padding_mode: flags.PaddingModeFlag = None,
+    alpha: Annotated[float, _convolution("Scales the sum, but not the bias.")] = 1.0,
+    activation: flags.ActivationFlag = None,
+    layout: Annotated[str, _convolution("The order of the axes: NCDHW or NDHWC.")] = "NCDHW",
+    out_dtype: Annotated[str | None, _convolution("What the output was first rounded to.")] = None,
+    fast_math: flags.FastMath = False,
+    dtype: Annotated[str | None, _raw("float16, bfloat16, float32 or float64.")] = None,
+    bias_dtype: Annotated[str | None, _raw("If it is not --dtype.")] = None,
+    output_dtype: Annotated[str | None, _raw("If it is not --dtype. Also the residual's.")] = None,
+    input_shape: Annotated[str | None, _raw("In the order of --layout.")] = None,
+    weight_shape: Annotated[str | None, _raw("Likewise.")] = None,
+    history_shape: Annotated[str | None, _raw("Likewise.")] = None,
+    output_shape: Annotated[str | None, _raw("If it is not the right one.")] = None,
+    byte_order: Annotated[str, _raw("little or big.")] = "little",
+    memory_order: Annotated[str, _raw("c, or fortran: the first axis is the fastest.")] = "c",
+    sample: Annotated[int | None, typer.Option(help="Check only about this many elements.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw where the errors are, here.")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Judge anybody's output against the float64 reference, and say why it is wrong."""
+    options = Keywords(
+        **flags.parse_geometry(stride, padding, dilation, groups, padding_mode),
+        alpha=alpha,
+        activation=flags.parse_activation(activation),
+        layout=layout.upper(),
+        out_dtype=_dtype("--out-dtype", out_dtype),
+        fast_math=fast_math,
+    ).parse()
+    dtype = _dtype("--dtype", dtype)
+    bias_dtype = _dtype("--bias-dtype", bias_dtype) or dtype
+    output_dtype = _dtype("--output-dtype", output_dtype) or dtype
+    big_endian = one_of("--byte-order", byte_order.lower(), ("little", "big")) == "big"
+    fortran = one_of("--memory-order", memory_order.lower(), ("c", "f", "fortran")) != "c"
+    if plot is not None:
+        check_plot_path(plot)
+
+    def load(
+        flag: str, path: str | None, dtype: str | None, shape: str | None, usual: Any = None
+    ) -> Any:
+        given = None if shape is None else parse_shape(shape, f"--{flag}-shape")
+        hints = files.Hints(flag, given, usual, dtype, big_endian, "F" if fortran else "C")
+        return None if path is None else files.load(path, hints)
+
+    x, w = load("input", input, dtype, input_shape), load("weight", weight, dtype, weight_shape)
+    right_shape = resolve_shapes(options, Operands(x.shape, w.shape)).output_shape
+    given = Operands(
+        x,
+        w,
+        load("bias", bias, bias_dtype, None, w.shape[:1]),
+        load("history", history, dtype, history_shape),
+        load("residual", residual, output_dtype, None, right_shape),
+    )
+    call = read_call(options, given)
+    y = load("output", output, output_dtype, output_shape, right_shape)
+    with progress_bar(1) as progress:
+        try:
+            report = judge(call, y, sample, progress)
+        except ValueError as error:
+            raise ValueError(f"--output {output!r}: {error}") from None
+
+    if json:
+        print_json(_as_data(report))
+    else:
+        print(report)
+    if plot is not None:
+        draw(report, ascii(output), plot)
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def _dtype(flag: str, name: str | None) -> str | None:
+    return None if name is None else one_of(flag, name.lower(), OUTPUT_DTYPES)
+
+
+def _as_data(report: Report) -> dict[str, Any]:
+    return {
+        "ok": report.ok,
+        "mismatches": report.mismatches,
+        "max_error": report.max_error,
+        "causes": report.causes,
+        "checked": report._survey.checked,
+        "elements": math.prod(report._survey.shape),
+        "worst": report._survey.worst or None,
+        "advice": {
+            name: {"detail": detail, **CAUSES[name]._asdict()}
+            for name, detail in zip(report.causes, report._details, strict=True)
+        },
+        "where": report._whereabouts,
+    }

@@ -1,0 +1,86 @@
+"""Every kernel of every back end does all that it declares. The back ends say which they have."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+import voxconv
+from helpers import DTYPES, Arrays, assert_close, assert_exact, channels_last
+from voxconv._backends import BACKEND_NAMES, backend_status, load_backend
+
+KERNELS = [
+    pytest.param(name, kernel, marks=pytest.mark.needs(name))
+    for name in BACKEND_NAMES
+    if backend_status(name)[0]
+    for kernel in load_backend(name).kernels()
+]
+# A call takes from its bundle whatever the kernel declares.
+BUNDLES = [
+    {"alpha", "bias", "history", "replicate", "residual", "relu"},
+    {"groups", "bias", "reflect", "leaky_relu", "slope"},
+    {"alpha", "circular", "residual", "silu"},
+    {"history", "gelu"},
+    {"groups", "alpha", "gelu_tanh"},
+]
+EXACT = BUNDLES[0]
+
+
+def calls(features, real):
+    """Calls with these features, of which some kernels can run one and some another."""
+    orders, grouped = ("last", "contiguous"), "groups" in features
+    shapes = [(16, 2), (16, 16)] if grouped else [(8, 1), (8, 8)]
+    for fast_math, (channels, groups), order, dtype, wide in itertools.product(
+        (False, True), shapes, orders, DTYPES, (False, True)
+    ):
+        make, out_dtype = Arrays(dtype, order, real), "float32" if wide else dtype
+        call = {
+            "input": make(1, channels, 3, 3, 5),
+            "weight": make(16, channels // groups, 3, 3, 3),
+            "groups": groups,
+            "padding": "causal",
+            "out_dtype": out_dtype,
+            "fast_math": fast_math,
+        }
+        options = {
+            "alpha": {"alpha": 0.5},
+            "bias": {"bias": make(16, dtype=out_dtype)},
+            "history": {"history": make(1, channels, 1, 3, 5)},
+            "residual": {"residual": make(1, 16, 3, 3, 5, dtype=out_dtype)},
+            "slope": {"activation": ("leaky_relu", -0.25)},
+            **{name: {"padding_mode": name} for name in ("replicate", "reflect", "circular")},
+            **{name: {"activation": name} for name in ("relu", "silu", "gelu", "gelu_tanh")},
+        }
+        call["out"] = channels_last(np.empty((1, 16, 3, 3, 5), out_dtype))
+        for feature in sorted(features - {"groups", "leaky_relu"}):
+            call |= options[feature]
+        yield call
+
+
+@functools.cache
+def calls_and_candidates(backend, features, real):
+    return [
+        (call, voxconv.plan(**call, backend=backend).candidates) for call in calls(features, real)
+    ]
+
+
+def first_call_for(backend, kernel, features, real):
+    for call, candidates in calls_and_candidates(backend, features, real):
+        if kernel in candidates:
+            call["out"][...] = np.nan
+            return call
+    if backend == "cuda":
+        kind = load_backend(backend).open(None).model
+        pytest.skip(f"{kind.name} has too little shared memory, or is too old")
+    pytest.fail(f"{kernel} runs none of these tests' calls with {sorted(features)}")
+
+
+@pytest.mark.parametrize(("backend", "kernel"), KERNELS)
+def test_a_kernel_does_all_that_it_declares(backend, kernel):
+    declared = load_backend(backend).kernels()[kernel]
+    assert declared <= set().union(*BUNDLES), "a new feature needs a bundle, and an option"
+    for bundle in BUNDLES:
+        call = first_call_for(backend, kernel, declared & bundle, real=bundle is not EXACT)
+        judge = assert_exact if bundle is EXACT and not call["fast_math"] else assert_close
+        judge(backend, **call, kernel=kernel)

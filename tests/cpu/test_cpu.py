@@ -1,0 +1,226 @@
+"""What only the CPU back end has: its algorithms, vector widths, blocking and scratch memory."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import voxconv
+from helpers import (
+    DTYPES,
+    Arrays,
+    assert_close,
+    assert_exact,
+    assert_exact_in_each_family,
+    assert_same,
+    kernels_for,
+    rounded_reference,
+    run_poisoned,
+    specs,
+)
+from voxconv._backends.cpu.backend import instruction_sets
+from voxconv._tools.layers import layers
+
+pytestmark = pytest.mark.needs("cpu")
+
+ORDERS = ("last", "contiguous")
+
+
+def candidates(*arrays, **options):
+    return voxconv.plan(*arrays, **options).candidates
+
+
+def test_every_vector_width_runs_on_any_processor():
+    portable = [isa for isa in instruction_sets() if isa.name.startswith("portable")]
+    assert [isa.lanes for isa in portable] == [4, 8, 16]
+    make = specs("float32")
+    names = candidates(make(1, 4, 4, 4, 4), make(4, 4, 1, 1, 1))
+    assert {f"implicit_gemm_{isa.name}" for isa in instruction_sets()} <= set(names)
+
+
+@pytest.mark.parametrize(
+    ("input", "weight", "options", "algorithm"),
+    [
+        ((2, 72, 10, 40, 40), (88, 72, 3, 3, 3), {}, "winograd_2x2x2"),
+        ((2, 72, 10, 42, 42), (88, 72, 3, 3, 3), {"fast_math": True}, "winograd_4x4x4"),
+        ((2, 72, 1, 40, 40), (88, 72, 1, 3, 3), {}, "winograd_1x2x2"),
+        ((2, 72, 10, 40, 40), (88, 72, 3, 3, 3), {"dilation": 2}, "implicit_gemm"),
+        ((2, 72, 10, 40, 40), (88, 72, 1, 1, 1), {}, "implicit_gemm"),
+        ((2, 64, 10, 40, 40), (2, 64, 3, 3, 3), {}, "few_filters"),
+        ((2, 40, 10, 40, 40), (80, 1, 3, 5, 5), {"groups": 40}, "depthwise"),
+    ],
+)
+def test_the_algorithm_follows_from_the_shape(input, weight, options, algorithm):
+    make = specs("float32")
+    assert voxconv.plan(make(input), make(weight), **options).kernel.startswith(algorithm)
+
+
+def test_inexact_tiles_need_fast_math():
+    make = specs("float32")
+    arrays = make(1, 8, 9, 9, 9), make(8, 8, 3, 3, 3)
+    with pytest.raises(ValueError, match=r"needs fast_math.*'winograd_2x2x2_portable'"):
+        voxconv.plan(*arrays, kernel="winograd_2x4x4_portable")
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("filters", [1, 3, 4, 7, 8, 16, 17, 24, 32, 48, 64, 65, 200])
+def test_every_panel_width(filters, order):
+    make = Arrays("float32", order)
+    arrays = make(1, 19, 2, 3, 21), make(filters, 19, 2, 2, 3), make(filters)
+    assert_exact_in_each_family("cpu", *arrays, residual=make(1, filters, 1, 2, 19))
+
+
+@pytest.mark.parametrize("filters", [8, 16, 24, 32, 48, 64])
+def test_every_length_of_strip(filters):
+    make = Arrays("float32")
+    for width in range(1, 10):
+        assert_exact_in_each_family("cpu", make(1, 3, 1, 1, width), make(filters, 3, 1, 1, 1))
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("stride", [1, 2, (1, 2, 1)], ids=str)
+@pytest.mark.parametrize("mode", ["zeros", "replicate", "reflect", "circular"])
+def test_every_exact_winograd_kernel_is_exact_on_partial_tiles(order, stride, mode):
+    make = Arrays("float32", order)
+    arrays = make(2, 18, 5, 9, 5), make(18, 9, 3, 3, 3), make(18)
+    options = {"stride": stride, "padding": 1, "padding_mode": mode, "groups": 2}
+    kernels = [name for name in candidates(*arrays, **options) if name.startswith("winograd")]
+    assert len(kernels) == 7 * len(instruction_sets())
+    for kernel in kernels:
+        assert_exact("cpu", *arrays, kernel=kernel, **options)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_fast_math_kernel_is_within_the_tolerance(dtype):
+    make = Arrays(dtype, real=True)
+    arrays = make(1, 17, 5, 7, 6), make(9, 17, 3, 3, 3)
+    options = {"padding": "causal", "history": make(1, 17, 1, 7, 6), "out_dtype": "float32"}
+    kernels = candidates(*arrays, fast_math=True, **options)
+    assert sum(name.startswith("winograd") for name in kernels) == 26 * len(instruction_sets())
+    for kernel in kernels:
+        assert_close("cpu", *arrays, kernel=kernel, fast_math=True, **options)
+
+
+def test_winograd_is_exact_where_its_cross_terms_are_largest():
+    # The signs make every transformed input and weight as large as it can be, in all channels.
+    signs = np.float32([1, 1, 1, -1])
+    input = np.broadcast_to(4 * np.einsum("i,j,k", signs, signs, signs), (1, 2400, 4, 4, 4)).copy()
+    weight = np.full((8, 2400, 3, 3, 3), 4, np.float32)
+    input[:, ::7, 1, 2, 1], weight[:, ::5, 0, 0, 0] = 3, 3
+    for kernel in candidates(input, weight):
+        assert_exact("cpu", input, weight, kernel=kernel)
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+@pytest.mark.parametrize("channels", [1, 4, 256])
+def test_winograd_is_within_the_tolerance_on_spikes_and_sparse_filters(channels, fast_math):
+    make = Arrays("float32", real=True)
+    input, weight = make(1, channels, 8, 8, 8), make(8, channels, 3, 3, 3)
+    input[:, :, 5:] = 0
+    input[0, 0, 2, 3, 4], input[0, -1, 4, 6, 1] = 1e7, -3e5
+    sparse = weight * (make.generator.random(weight.shape) < 0.1)
+    names = candidates(input, weight, padding=1, fast_math=fast_math)
+    kernels = [name for name in names if name.endswith(instruction_sets()[0].name)]
+    assert sum(name.startswith("winograd") for name in kernels) == (26 if fast_math else 7)
+    for kernel, filters in itertools.product(kernels, (weight, sparse)):
+        assert_close("cpu", input, filters, padding=1, kernel=kernel, fast_math=fast_math)
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+@pytest.mark.parametrize("activation", [None, "relu"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_winograd_is_non_finite_only_where_the_reference_is(fast_math, activation, stride):
+    make = Arrays("float32", real=True)
+    input, weight = make(1, 20, 7, 12, 13), make(12, 20, 3, 3, 3) / 64
+    input[0, 1, 0, 0, 0], input[0, 19, 3, 5, 6], input[0, 7, 6, 11, 12] = np.nan, np.inf, -np.inf
+    input[0, 2, 1, 9, 1:4] = 3e38, 3e38, -3e38  # Their sums overflow, but no product does.
+    options = {"padding": 1, "stride": stride, "activation": activation}
+    finite = np.isfinite(voxconv.reference.conv3d(input, weight, **options))
+    for kernel in kernels_for("cpu", input, weight, fast_math=fast_math, **options):
+        result = assert_close("cpu", input, weight, kernel=kernel, fast_math=fast_math, **options)
+        np.testing.assert_array_equal(np.isfinite(result), finite, kernel)
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_redone_outputs_do_not_depend_on_the_number_of_threads(fast_math, monkeypatch):
+    make = Arrays("float32", real=True)
+    input, weight = make(1, 32, 8, 20, 20), make(64, 32, 3, 3, 3)
+    input[0, 0, 4, 9, 9] = np.inf
+    results = []
+    for threads in (1, 3, 16):
+        monkeypatch.setattr("voxconv._backends.cpu.threads.chosen", threads)
+        results.append(voxconv.conv3d(input, weight, activation="relu", fast_math=fast_math))
+        assert_same(results[-1], results[0])
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize(
+    ("input", "weight", "groups"),
+    [
+        ((2, 70, 9, 21, 37), (110, 70, 3, 3, 3), 1),
+        ((1, 410, 2, 5, 14), (400, 410, 3, 3, 3), 1),
+        ((1, 3, 4, 30, 30), (5, 3, 4, 17, 17), 1),
+        ((1, 70, 5, 40, 90), (5, 70, 3, 3, 3), 1),
+        ((2, 530, 5, 9, 30), (1060, 1, 3, 3, 3), 530),
+    ],
+    ids=["packed whole", "packed by block", "one channel a block", "few filters", "depthwise"],
+)
+def test_partial_tiles_and_blocks_on_every_axis(input, weight, groups, order):
+    make = Arrays("float32", order)
+    arrays = make(input), make(weight), make(weight[0])
+    options = {"padding": "causal", "history": make(*input[:2], 1, *input[3:]), "groups": groups}
+    # The blocking depends on the vectors' width, and the portable forms are slow at this size.
+    fastest = {isa.lanes: f"_{isa.name}" for isa in reversed(instruction_sets())}
+    expected = rounded_reference(*arrays, **options)
+    kernels = [
+        k for k in kernels_for("cpu", *arrays, **options) if k.endswith(tuple(fastest.values()))
+    ]
+    assert len(kernels) >= len(fastest)
+    for kernel in kernels:
+        assert_same(run_poisoned("cpu", *arrays, options | {"kernel": kernel}, expected), expected)
+
+
+def test_a_still_image_gets_a_2d_winograd():
+    still = specs("float32")(1, 64, 1, 32, 32), specs("float32")(64, 64, 3, 3, 3)
+    assert "16 products for 4 outputs" in str(voxconv.plan(*still, padding="causal"))
+
+
+@pytest.mark.parametrize("activation", ["silu", "gelu", "gelu_tanh"])
+def test_the_vectorised_activations_are_accurate_over_the_whole_range(activation):
+    sizes = np.concatenate([np.linspace(0, 20, 4001), np.geomspace(1e-30, 3e38, 500), [np.inf]])
+    input = np.float32([*sizes, *-sizes, np.nan]).reshape(1, 1, 1, 1, -1)
+    one = np.ones((1, 1, 1, 1, 1), np.float32)
+    expected = voxconv.reference.conv3d(input, one, activation=activation)
+    finite = np.isfinite(expected)
+    for kernel in kernels_for("cpu", input, one):
+        result = voxconv.conv3d(input, one, activation=activation, kernel=kernel)
+        np.testing.assert_array_equal(np.isfinite(result), finite)
+        assert (abs(result[finite] - expected[finite]) <= 4 * 2.0**-24 * abs(input[finite])).all()
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+@pytest.mark.parametrize("threads", [1, 2, 16])
+def test_real_layers_need_at_most_32_mib_a_thread_at_any_size(threads, fast_math, monkeypatch):
+    monkeypatch.setattr("voxconv._backends.cpu.threads.chosen", threads)
+    for layer in layers().values():
+        for shape in (layer.small_input, layer.input):
+            plan = voxconv.plan(**layer.arguments(shape, specs("float32")), fast_math=fast_math)
+            assert plan.workspace_bytes <= threads * 32 << 20, layer.name
+
+
+@given(
+    channels=st.integers(1, 5000),
+    filters=st.integers(1, 5000),
+    filter=st.tuples(*[st.sampled_from([1, 3, 3, 3, 5, 7])] * 3),
+    extents=st.tuples(*[st.integers(7, 500)] * 3),
+    stride=st.integers(1, 2),
+    fast_math=st.booleans(),
+)
+def test_so_does_any_other_layer(channels, filters, filter, extents, stride, fast_math):
+    make = specs("float32")
+    arrays = make(1, channels, *extents), make(filters, channels, *filter)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("voxconv._backends.cpu.threads.chosen", 1)
+        assert voxconv.plan(*arrays, None, stride, fast_math=fast_math).workspace_bytes <= 32 << 20

@@ -1,0 +1,92 @@
+"""Runs the real `cuda` back end on tests/native/stand_in_driver.cpp, with emulated kernels.
+
+The stand-in has to be the libcuda.so.1 that the process finds, so it needs a process of its own,
+with its folder on LD_LIBRARY_PATH.
+"""
+
+import contextlib
+import ctypes
+import functools
+
+import numpy as np
+
+from helpers import native_programs
+from voxconv._arrays import dlpack, framework_of
+from voxconv._arrays.array import Array
+from voxconv._backends.cuda import driver, hardware
+from voxconv._backends.cuda.emulator import EmulatedDevice
+
+library = ctypes.CDLL(str(native_programs() / "libcuda.so.1"))
+library.stand_in_take_journal.restype = ctypes.c_char_p
+library.stand_in_owner.argtypes = ctypes.c_uint64, ctypes.c_size_t
+library.stand_in_capture.argtypes = (ctypes.c_void_p,)
+
+
+def take_journal():
+    return library.stand_in_take_journal().decode().splitlines()
+
+
+@contextlib.contextmanager
+def capturing(stream):
+    library.stand_in_capture(stream)
+    try:
+        yield
+    finally:
+        library.stand_in_capture(None)
+
+
+class NotedKernels:
+    """The emulator's module, with each launch noted in the driver's journal."""
+
+    def __init__(self, module):
+        self.Op = module.Op
+        self.launch_experiment = module.launch_experiment
+        self._launch = module.launch
+
+    def launch(self, kernel, op, addresses, splits, stream):
+        library.stand_in_note(f"launch {stream}".encode())
+        self._launch(kernel, op, addresses, splits, stream)
+
+
+class StandInDevice(hardware.CudaDevice):
+    def __init__(self, ordinal):
+        super().__init__(ordinal)
+        self.emulated = EmulatedDevice(self.model, reverse_order=False)
+        self.kernels = NotedKernels(self.emulated.kernels)
+
+    def addresses(self, buffers, written):
+        assert library.stand_in_current_device() == self.ordinal
+        for name, array in buffers.items():
+            low, high = array.tensor.bounds()
+            first = array.address + array.tensor.offset
+            assert library.stand_in_owner(first + low, high - low) == self.ordinal, name
+        self.emulated.current()
+        return self.emulated.addresses(buffers, written)
+
+
+def install():
+    assert driver.model_of(0).name.startswith("Stand-in"), "LD_LIBRARY_PATH lacks the stand-in"
+    hardware._device = functools.cache(StandInDevice)
+
+
+class DeviceArray:
+    """A DLPack producer in the stand-in's memory, whose capsules are marked as CUDA's."""
+
+    def __init__(self, values, ordinal=0, byte_offset=48):
+        self.ordinal, self.byte_offset, self.streams = ordinal, byte_offset, []
+        with driver.PrimaryContext(ordinal):
+            self.memory = driver.Memory(ordinal, values.nbytes + byte_offset)
+        tensor = framework_of("values", values).view().tensor
+        self.values = Array(tensor, self.memory.address + byte_offset, None, True, None).numpy()
+        np.copyto(self.values, values)
+
+    def __dlpack_device__(self):
+        return 2, self.ordinal
+
+    def __dlpack__(self, *, stream, max_version):
+        self.streams.append(stream)
+        capsule = self.values.__dlpack__(max_version=max_version)
+        tensor, _ = dlpack.open_capsule(capsule)
+        tensor.device_type, tensor.device_id = self.__dlpack_device__()
+        tensor.data, tensor.byte_offset = self.memory.address, self.byte_offset
+        return capsule

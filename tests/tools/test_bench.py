@@ -1,0 +1,112 @@
+"""`voxconv bench`: what it verifies, compares and reports. Nothing here depends on a speed."""
+
+import itertools
+
+import pytest
+
+import voxconv
+from helpers import run_command
+from voxconv._tools.bench.model import MODELS, Model
+from voxconv._tools.bench.timing import time_in_turns
+
+pytest.importorskip("torch")
+pytestmark = pytest.mark.needs("cpu")
+
+WHOLE_JOBS = [
+    "--padding causal --history-frames 1 --padding-mode replicate,zeros,reflect --residual",
+    "--padding 1,0:2,1 --stride 2,1,1 --dilation 1,2,1 --activation leaky_relu:0.3 --no-bias",
+    "--padding 1 --padding-mode circular --activation gelu_tanh --dtype bfloat16",
+]
+
+
+@pytest.mark.parametrize("order", ["", "--contiguous"])
+@pytest.mark.parametrize("flags", WHOLE_JOBS)
+def test_the_baselines_do_the_same_whole_job(flags, order):
+    layer = "--input-shape 2,8,4,6,6 --weight-shape 6,4,3,3,3 --groups 2 --runs 2 --json"
+    status, out, _ = finished = run_command("bench", *f"{layer} {flags} {order}".split())
+    (row,) = finished.json["results"]
+    # A baseline whose result is wrong gets a note, and no time.
+    assert (status, row["notes"], set(row["ratios"])) == (0, [], {"pytorch", "im2col"}), out
+
+
+def test_the_figures_follow_from_the_times_and_are_drawn(tmp_path):
+    path = tmp_path / "$chart$.png"
+    flags = ["--against", "pytorch,float32", "--runs", "3", "--json", "--plot"]
+    report = run_command("bench", "DIRECT_TINY", "direct_s*d", *flags, path).json
+    assert [row["name"] for row in report["results"]] == ["direct_tiny", "direct_strided"]
+    for row in report["results"]:
+        ours, theirs = (row["timings"][name]["median"] for name in ("voxconv", "pytorch"))
+        assert (row["ratios"]["pytorch"], row["flops"]) == (
+            theirs / ours,
+            row["cost"]["ops"] / ours,
+        )
+        assert row["roofline_share"] >= row["flops"] / report["peaks"]["matrix_ops"] * (1 - 1e-9)
+    first, second = (row["ratios"]["pytorch"] for row in report["results"])
+    assert report["geometric_means"]["pytorch"] == pytest.approx((first * second) ** 0.5)
+    assert path.read_bytes().startswith(b"\x89PNG")
+
+
+def test_it_runs_on_every_back_end(backend):
+    flags = ["direct_tiny", "--runs", "1", "--dtype", "float16", "--against", "none", "--backend"]
+    status, out, _ = run_command("bench", *flags, backend)
+    assert (status, out.split()[0]) == (0, backend)
+    assert "Each result was verified first." in out
+
+
+def test_a_wrong_result_is_not_timed(monkeypatch):
+    right = voxconv.conv3d
+    monkeypatch.setattr(voxconv, "conv3d", lambda bias, **rest: right(**rest))
+    status, out, _ = run_command("bench", "direct_tiny")
+    assert status == 1
+    assert "bias-dropped" in out
+    assert "geometric mean" not in out
+
+
+def test_an_unfolded_input_that_would_not_fit_is_left_out(monkeypatch):
+    monkeypatch.setattr("voxconv._tools.bench.baselines.MAX_UNFOLDED_BYTES", 256 * 54 * 4 - 1)
+    report = run_command("bench", "direct_tiny", "--runs", 1, "--json").json
+    assert list(report["geometric_means"]) == ["pytorch"]
+
+
+@pytest.mark.parametrize("flags", ["--against cudnn", "--plot chart.txt", "--plot /no/such/a.png"])
+def test_bad_flags_are_refused_before_any_work(flags):
+    status, out, err = run_command("bench", *flags.split())
+    assert (status, out) == (2, "")
+    assert flags.split()[1] in err
+
+
+def test_contenders_take_turns_and_a_hopeless_one_gets_fewer():
+    order, slowing = [], itertools.count(1)
+    seconds = {"a": lambda: float(next(slowing)), "b": lambda: 2.0, "c": lambda: 60.0}
+
+    def stopwatch(function):
+        function()
+        return seconds[order[-1]]()
+
+    contenders = {name: lambda name=name: order.append(name) for name in seconds}
+    timings = time_in_turns(contenders, 5, stopwatch)
+    assert "".join(order) == "abc" + "abc" + "cba" + "ab" + "ba" + "ab"
+    assert timings == {"a": (4, 0.5, 5), "b": (2, 0, 5), "c": (60, 0, 2)}
+
+
+def test_a_whole_model_is_verified_timed_and_weighed(monkeypatch):
+    pytest.importorskip("torch")
+    shape, settings = (1, 1, 64, 64, 64), {"in_channels": 1, "out_channels": 40, "kernel_size": 1}
+    monkeypatch.setitem(MODELS, "layer", Model("torch.nn", "Conv3d", settings, shape, shape))
+    finished = run_command("bench", "--model", "Layer", "--runs", 1, "--json")
+    assert finished.status == 0, finished.err or finished.out
+    (row,) = finished.json["results"]
+    assert (row["name"], list(row["ratios"])) == ("layer 1x1x64x64x64", ["pytorch"])
+    first_activation = 32 * 64**3 * 4
+    assert min(row["peak_bytes"][name] for name in ("voxconv", "pytorch")) > first_activation
+
+
+def test_a_whole_model_that_goes_wrong_is_not_timed(monkeypatch):
+    pytest.importorskip("monai")
+    from voxconv.torch import _runner
+
+    right = _runner.dispatch
+    monkeypatch.setattr(_runner, "dispatch", lambda *arguments: right(*arguments).flip(2))
+    finished = run_command("bench", "--model", "dynunet", "--json")
+    assert (finished.status, finished.json["results"][0]["timings"]) == (1, {})
+    assert finished.json["results"][0]["name"] == "dynunet 1x1x64x64x64"
