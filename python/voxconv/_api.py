@@ -64,10 +64,10 @@ def conv3d(
         KernelError: A kernel failed.
     """
     # Spelled out for speed, and because torch.compile traces this function.
-    keywords = Keywords(
+    keywords = Keywords._make((
         stride, padding, dilation, groups, padding_mode, alpha, activation, layout, out_dtype,
-        fast_math, backend, kernel, stream,
-    )  # fmt: skip
+        fast_math, backend, kernel, stream, None,
+    ))  # fmt: skip
     return dispatch(keywords, Operands(input, weight, bias, history, residual, out))
 
 

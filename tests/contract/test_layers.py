@@ -1,4 +1,4 @@
-"""Every real layer, at a reduced extent with its own input channels, filter, padding and history."""
+"""Every real layer, cut down, with its own input channels, filter, padding and history."""
 
 import pytest
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from voxconv._arrays.array import Array, tensor_at
 from voxconv._arrays.framework import Allocator, Framework
-from voxconv._arrays.tensor import NUMPY_DTYPES, VECTOR_BYTES
+from voxconv._arrays.tensor import NUMPY_DTYPES, VECTOR_BYTES, packed_strides
 
 _DTYPE_NAMES = {dtype: name for name, dtype in NUMPY_DTYPES.items()}
 
@@ -49,8 +49,10 @@ class NumPy(Framework):
     def host_allocator(
         cls, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]
     ) -> Allocator:
+        strides = [step * NUMPY_DTYPES[dtype].itemsize for step in packed_strides(shape, order)]
+
         def allocate() -> tuple[Any, int]:
-            array = cls._empty(np, shape, dtype, order)
+            array = np.ndarray(shape, NUMPY_DTYPES[dtype], strides=strides)
             return array, array.ctypes.data
 
         return allocate

@@ -89,12 +89,12 @@ class PyTorch(Framework):
     ) -> Allocator:
         torch = sys.modules["torch"]
         strides = packed_strides(shape, order)
-        element, host = getattr(torch, dtype), torch.device("cpu")
+        make = torch.empty(0, dtype=getattr(torch, dtype), device="cpu").new_empty_strided
         nbytes = Tensor(shape, strides, dtype).nbytes
 
         def allocate() -> tuple[Any, int]:
             try:
-                tensor = torch.empty_strided(shape, strides, dtype=element, device=host)
+                tensor = make(shape, strides)
             except RuntimeError as error:
                 raise MemoryError(f"no memory for a {dtype} result of shape {shape}.") from error
             address = tensor.data_ptr()

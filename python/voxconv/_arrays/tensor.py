@@ -40,9 +40,9 @@ def packed_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> 
     return tuple(strides)
 
 
-def is_channels_last(shape: Sequence[Any], strides: Sequence[Any], is_contiguous: bool) -> bool:
-    """The rule of docs/interface.md, for an array of (N)CDHW axes. The sizes may be symbolic."""
-    return bool(len(shape) >= 4 and shape[-4] > 1 and strides[-4] == 1 and not is_contiguous)
+def has_channels_innermost(shape: Sequence[Any], strides: Sequence[Any]) -> bool:
+    """Unless it is contiguous too, such an (N)CDHW array is channels-last. Sizes may be symbolic."""
+    return bool(len(shape) >= 4 and shape[-4] > 1 and strides[-4] == 1)
 
 
 class Tensor(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from voxconv._arrays import NUMPY_DTYPES, Tensor
 from voxconv._arrays.overlap import overlaps_itself
-from voxconv._arrays.tensor import CONTIGUOUS, MAX_ARRAY_BYTES, is_channels_last
+from voxconv._arrays.tensor import CONTIGUOUS, MAX_ARRAY_BYTES, has_channels_innermost
 from voxconv._ops.conv import Conv, Geometry, Prologue
 from voxconv._ops.operands import Operands
 from voxconv._ops.options import Options
@@ -88,7 +88,7 @@ def canonical(tensor: Tensor, channels_last: bool = False) -> Tensor:
 
 
 def _is_channels_last(tensor: Tensor) -> bool:
-    return is_channels_last(*tensor[:2], tensor.is_packed(range(len(tensor.shape))))
+    return has_channels_innermost(*tensor[:2]) and not tensor.is_packed(range(len(tensor.shape)))
 
 
 def _last_frames(history: Tensor, frames: int) -> Tensor:

@@ -25,13 +25,12 @@ def dispatch(keywords: Keywords, given: Operands[Any]) -> Any:
         or torch.autograd.forward_ad._current_level >= 0
         or given.input.is_meta
     )
-    plain, tracked = (torch.Tensor, torch.nn.Parameter), False
+    plain, gradients, tracked = (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled(), False
     for array in given:
-        if array is not None and type(array) in plain:
-            tracked = tracked or array.requires_grad
-        elif array is not None:
-            special = True
-    if not special and not (tracked and torch.is_grad_enabled()):
+        if array is not None:
+            special = special or type(array) not in plain
+            tracked = tracked or (gradients and not special and array.requires_grad)
+    if not special and not tracked:
         return convolve(keywords, given)
 
     all_tensors = all(array is None or isinstance(array, torch.Tensor) for array in given)

@@ -46,7 +46,7 @@ class Prepared:
         stream: Any = None,
     ) -> Any:
         keywords = self._keywords if stream is None else self._keywords._replace(stream=stream)
-        given = Operands(input, None, history=history, residual=residual, out=out)
+        given = Operands(input, None, None, history, residual, out)
         return run_untraced(functools.partial(self._path.convolve, keywords, given), given)
 
     # It never changes, so it can stand for its own copy. It holds addresses, which cannot travel.

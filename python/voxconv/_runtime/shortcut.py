@@ -7,7 +7,7 @@ those only has to allocate its result and launch.
 
 import copy
 import marshal
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from voxconv._arrays import Allocator, plain_framework
@@ -17,6 +17,15 @@ from voxconv._ops import Keywords, Operands
 from voxconv._runtime.call import Call
 
 CAPACITY = 256
+_READ = [(index, name) for index, name in enumerate(Operands._fields) if name != "out"]
+
+
+class _Fingerprinters(dict[type, Callable[[Any], tuple[Hashable, int]]]):
+    def __missing__(self, kind: type) -> Callable[[Any], tuple[Hashable, int]]:
+        return self.setdefault(kind, plain_framework(kind).fingerprint)
+
+
+_fingerprinters = _Fingerprinters()
 
 
 class Shortcut(NamedTuple):
@@ -35,15 +44,14 @@ class Shortcuts:
         """The call's key, and its result if its like has been seen. Either may be None."""
         if given.out is not None:
             return None, None  # Whether it overlaps an operand depends on the addresses.
-        addresses = {}
-        plain: Any = keywords[:]
+        addresses: Addresses = {}
         try:
             # Unlike ==, this tells 1 from True and from 1.0, and takes lists.
-            parts: list[Hashable] = [marshal.dumps(plain, 2), threads.chosen]
-            for name, array in zip(given._fields, given, strict=False):
-                if array is not None:
-                    array, addresses[name] = plain_framework(type(array)).fingerprint(array)
-                parts.append(array)
+            parts: list[Hashable] = [marshal.dumps(keywords[:], 2), threads.chosen]  # type: ignore[arg-type]
+            for index, name in _READ:
+                if (array := given[index]) is not None:
+                    fingerprint, addresses[name] = _fingerprinters[type(array)](array)
+                    parts += name, fingerprint
         except (ValueError, KeyError, RuntimeError):
             return None, None
         key = tuple(parts)

@@ -8,7 +8,7 @@ import torch
 from torch.autograd import forward_ad
 
 from voxconv._arrays import stream_handle
-from voxconv._arrays.tensor import NUMPY_DTYPES, Tensor, is_channels_last, packed_strides
+from voxconv._arrays.tensor import NUMPY_DTYPES, Tensor, has_channels_innermost, packed_strides
 from voxconv._backends import BACKEND_NAMES
 from voxconv._ops import Axis, Keywords, Operands, Options
 from voxconv._ops.shapes import from_ncdhw, resolve_padding, to_ncdhw
@@ -166,7 +166,7 @@ def operator_arguments(
 
 
 def lies_channels_last(tensor: Any) -> bool:
-    return is_channels_last(tensor.shape, tensor.stride(), tensor.is_contiguous())
+    return not tensor.is_contiguous() and has_channels_innermost(tensor.shape, tensor.stride())
 
 
 def refuse_tangents(arrays: Sequence[Any]) -> None:

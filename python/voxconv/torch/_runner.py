@@ -105,9 +105,10 @@ class Runner:
     def _keywords(self, call: Convolution, kernel: str | None = None) -> Keywords:
         stride, padding, dilation, groups, modes = call.geometry
         # The result lies as PyTorch's would, so that whatever views it can go on doing so.
-        frames = (tensor for tensor in (call.input, call.history) if tensor is not None)
-        kept = call.keeps_channels_last and "circular" not in modes
-        kept = kept and all(_is_channels_last(tensor) for tensor in frames)
+        kept = (
+            call.keeps_channels_last and "circular" not in modes and _is_channels_last(call.input)
+        )
+        kept = kept and (call.history is None or _is_channels_last(call.history))
         channels_last = kept or _is_channels_last(call.weight)
         return Keywords(
             stride, padding, dilation, groups, modes, fast_math=self._allows_fast_math(call),
@@ -158,8 +159,9 @@ def _stand_aside(call: Convolution) -> Any:
 
 def _is_channels_last(tensor: Any) -> bool:
     """PyTorch also wants depth, height and width to lie in that order."""
-    step = tensor.stride
-    return tensor.dim() == 5 and lies_channels_last(tensor) and bool(step(2) >= step(3) >= step(4))
+    if not lies_channels_last(tensor) or tensor.dim() != 5:
+        return False
+    return bool(tensor.stride(2) >= tensor.stride(3) >= tensor.stride(4))
 
 
 def runner_of(module: Any) -> Runner | None:
