@@ -6,8 +6,6 @@
 namespace voxconv::cpu {
 namespace {
 
-constexpr int kQuad = 4;
-
 // Shuffles are cheap only within four lanes, so one vector takes a quad from every fourth line.
 template <class Format, int kCount = kLanes>
 inline Floats<kCount> gather_quads(const typename Format::Bits* first, int64_t line_step) {
@@ -20,16 +18,6 @@ inline Floats<kCount> gather_quads(const typename Format::Bits* first, int64_t l
       return __builtin_shufflevector(low, high, kLane...);
     }(std::make_integer_sequence<int, kCount>{});
   }
-}
-
-// Within each quad, interleaves runs of kRun lanes from the kHalf-th halves of `a` and `b`.
-template <int kRun, int kHalf>
-inline Vector zip(Vector a, Vector b) {
-  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-    return __builtin_shufflevector(a, b,
-                                   (kLane / kQuad * kQuad + kHalf * 2 + kLane / kRun % 2 * kLanes +
-                                    (kRun == 1 ? kLane / 2 % 2 : kLane % 2))...);
-  }(std::make_integer_sequence<int, kLanes>{});
 }
 
 // Reads a quad from each of kLanes lines, and calls write(i, the i-th element of every line).

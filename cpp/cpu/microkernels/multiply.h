@@ -85,16 +85,20 @@ inline void multiply_strip(const Products& products, int first, const float* fet
   float* target = products.sums + first * pitch;
   const auto store = [&](auto accumulate) {
     for_each_sum([&](auto p, auto v) {
-      if constexpr (kKind == Lanes::kChannels) {
-        float& total = target[p * pitch + v];
-        total = accumulate ? total + sum_of_lanes(sums[p][v]) : sum_of_lanes(sums[p][v]);
-      } else {
-        float* total = target + p * pitch + v * kLanes;
-        put(total, accumulate ? get(total) + sums[p][v] : sums[p][v]);
-      }
+      float* total = target + p * pitch + v * kLanes;
+      put(total, accumulate ? get(total) + sums[p][v] : sums[p][v]);
     });
   };
-  products.accumulate ? store(std::true_type{}) : store(std::false_type{});
+  if constexpr (kKind == Lanes::kChannels) {
+    // These sums start as zeros.
+    unrolled<kPositions>([&](auto p) {
+      const auto sum = [&](int v) { return v < kVectors ? sums[p][v] : Vector{}; };
+      const Floats<kQuad> dots = sums_of_lanes(sum(0), sum(1), sum(2), sum(3));
+      unrolled<kVectors>([&](auto v) { target[p * pitch + v] += dots[int{v}]; });
+    });
+  } else {
+    products.accumulate ? store(std::true_type{}) : store(std::false_type{});
+  }
 }
 
 template <Lanes kKind, int kPositions, int kVectors>

@@ -19,6 +19,7 @@ namespace {
 
 constexpr RegisterTile kTile = tuning::VOXCONV_TUNING.tile;
 constexpr int kLanes = kTile.lanes;
+constexpr int kQuad = 4;
 
 template <class Element, int kCount>
 struct VectorType {
@@ -45,12 +46,30 @@ inline Vector splat(float value) {
   return value - Vector{};
 }
 
-inline float sum_of_lanes(Vector values) {
-  Floats<4> sum = get<4>(reinterpret_cast<const float*>(&values));
-  for (int lane = 4; lane < kLanes; lane += 4) {
-    sum += get<4>(reinterpret_cast<const float*>(&values) + lane);
+// Within each quad, interleaves runs of kRun lanes from the kHalf-th halves of `a` and `b`.
+template <int kRun, int kHalf>
+inline Vector zip(Vector a, Vector b) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(a, b,
+                                   (kLane / kQuad * kQuad + kHalf * 2 + kLane / kRun % 2 * kLanes +
+                                    (kRun == 1 ? kLane / 2 % 2 : kLane % 2))...);
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
+// The sum of each one's lanes. Four together take no more shuffles than one alone.
+inline Floats<kQuad> sums_of_lanes(Vector a, Vector b, Vector c, Vector d) {
+  const Vector ab = zip<1, 0>(a, b) + zip<1, 1>(a, b);
+  const Vector cd = zip<1, 0>(c, d) + zip<1, 1>(c, d);
+  const Vector quads = zip<2, 0>(ab, cd) + zip<2, 1>(ab, cd);
+  Floats<kQuad> sums = get<kQuad>(reinterpret_cast<const float*>(&quads));
+  for (int lane = kQuad; lane < kLanes; lane += kQuad) {
+    sums += get<kQuad>(reinterpret_cast<const float*>(&quads) + lane);
   }
-  return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+  return sums;
+}
+
+inline float sum_of_lanes(Vector values) {
+  return sums_of_lanes(values, values, values, values)[0];
 }
 
 // Calls body(i) for each i below kCount, as a constant, so that arrays indexed by it are registers.
