@@ -111,10 +111,14 @@ Pool* pool = [] {
 
 void parallel_for(int64_t items, int threads, bool on_openmp, const Work& work) {
   threads = static_cast<int>(std::clamp<int64_t>(items, 1, threads));
-  Job job(items, threads, work);
   if (threads == 1) {
-    job.drain(0);
-  } else if (!on_openmp || !run_on_openmp(threads, [&](int thread) { job.drain(thread); })) {
+    for (int64_t item = 0; item < items; ++item) {
+      work(0, item);
+    }
+    return;
+  }
+  Job job(items, threads, work);
+  if (!on_openmp || !run_on_openmp(threads, [&](int thread) { job.drain(thread); })) {
     pool->run(job, threads - 1);
   }
 }

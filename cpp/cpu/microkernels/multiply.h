@@ -10,6 +10,8 @@ constexpr int kMaxStrip = 8;  // Each position takes an address register.
 
 // The first few strips each fetch a part of the next panel, at a rate that memory can follow.
 constexpr int kFetchingStrips = 4;
+// Short dot products, on an input that is read in place, outrun the processor's own prefetching.
+constexpr int kShortDotFloats = 256, kInputFloatsAhead = 1024;
 
 // Left to choose among the instruction's forms, GCC moves sums between registers, and spills some.
 inline void add_product(Vector& sum, Vector a, Vector b) {
@@ -43,6 +45,11 @@ inline void multiply_strip(const Products& products, int first, const float* fet
   };
   unrolled<kPositions>([&](auto p) { inputs[p] = products.window + products.corners[first + p]; });
   for_each_sum([&](auto p, auto v) { sums[p][v] = Vector{}; });
+  if (kKind == Lanes::kChannels && products.steps * kLanes <= kShortDotFloats) {
+    for (int i = 0; i < kPositions * products.steps * kLanes; i += kLineFloats) {
+      prefetch(inputs[0], kInputFloatsAhead + i);
+    }
+  }
 
   const float* weights = products.panel;
   const auto step = [&](int64_t offset) {

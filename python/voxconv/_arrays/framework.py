@@ -49,7 +49,6 @@ class Framework:
 
     def was_written(self) -> None:
         """Tells the library that we have changed the array."""
-        return
 
     def empty(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Any:
         raise TypeError(

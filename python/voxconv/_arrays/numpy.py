@@ -1,6 +1,7 @@
 """NumPy's arrays, and CuPy's, which follow them."""
 
 import contextlib
+import ctypes
 import sys
 from collections.abc import Hashable, Iterator
 from types import SimpleNamespace
@@ -15,6 +16,11 @@ from voxconv._arrays.tensor import NUMPY_DTYPES, VECTOR_BYTES, packed_strides
 _DTYPE_NAMES = {dtype: name for name, dtype in NUMPY_DTYPES.items()}
 
 
+def _address(array: Any) -> int:
+    """What NumPy's macro PyArray_DATA reads. `array.ctypes.data` takes five times as long."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
 class NumPy(Framework):
     allocates = True
 
@@ -24,13 +30,13 @@ class NumPy(Framework):
     def view(self) -> Array:
         array = self.like
         if array.dtype.isnative and array.flags.aligned:
-            return self._view(array, array.ctypes.data, array.flags.writeable)
+            return self._view(array, _address(array), array.flags.writeable)
         # Kernels read only aligned elements in the machine's byte order. Broadcast axes stay so.
         distinct = array[(..., *(slice(None if step else 1) for step in array.strides))]
         copy = distinct.astype(array.dtype.newbyteorder("="))
         if copy.shape != array.shape:
             copy = np.broadcast_to(copy, array.shape)
-        return self._view(copy, copy.ctypes.data, array.flags.writeable)._replace(converted=True)
+        return self._view(copy, _address(copy), array.flags.writeable)._replace(converted=True)
 
     def _view(self, array: Any, address: int, writable: bool) -> Array:
         itemsize = array.itemsize or 1
@@ -42,7 +48,7 @@ class NumPy(Framework):
     @staticmethod
     def fingerprint(array: Any) -> tuple[Hashable, int]:
         """All that `view` depends on but the address, and the address."""
-        address = array.ctypes.data
+        address = _address(array)
         return (array.shape, array.strides, array.dtype, address % VECTOR_BYTES), address
 
     @classmethod
@@ -53,19 +59,12 @@ class NumPy(Framework):
 
         def allocate() -> tuple[Any, int]:
             array = np.ndarray(shape, NUMPY_DTYPES[dtype], strides=strides)
-            return array, array.ctypes.data
+            return array, _address(array)
 
         return allocate
 
     def empty(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Any:
-        return self._empty(np, shape, dtype, order)
-
-    @staticmethod
-    def _empty(library: Any, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Any:
-        memory = library.empty([shape[axis] for axis in order], NUMPY_DTYPES[dtype])
-        if order == tuple(range(len(order))):
-            return memory
-        return memory.transpose([order.index(axis) for axis in range(len(order))])
+        return self.host_allocator(shape, dtype, order)()[0]
 
     def numpy(self) -> np.ndarray[Any, Any]:
         array = np.asarray(self.like)
@@ -96,7 +95,8 @@ class CuPy(NumPy):
         return self._view(self.like, self.like.data.ptr, writable=True)
 
     def empty(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Any:
-        return self._empty(sys.modules["cupy"], shape, dtype, order)
+        memory = sys.modules["cupy"].empty([shape[axis] for axis in order], NUMPY_DTYPES[dtype])
+        return memory.transpose(np.argsort(order).tolist())
 
     def numpy(self) -> np.ndarray[Any, Any]:
         return np.asarray(self.like.get())

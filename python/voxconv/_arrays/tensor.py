@@ -41,7 +41,7 @@ def packed_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> 
 
 
 def has_channels_innermost(shape: Sequence[Any], strides: Sequence[Any]) -> bool:
-    """Unless it is contiguous too, such an (N)CDHW array is channels-last. Sizes may be symbolic."""
+    """Such an (N)CDHW array is channels-last, unless it is contiguous. Sizes may be symbolic."""
     return bool(len(shape) >= 4 and shape[-4] > 1 and strides[-4] == 1)
 
 

@@ -6,7 +6,7 @@ from voxconv._arrays import Tensor
 from voxconv._ops import Axis, Conv, canonical
 from voxconv._scalars import INT_LIMIT
 
-BATCH, CHANNELS, DEPTH, HEIGHT, WIDTH = range(5)
+BATCH, DEPTH, HEIGHT, WIDTH = 0, 2, 3, 4
 
 
 def patch_order(op: Conv) -> list[int] | None:

@@ -51,6 +51,5 @@ def read_call(options: Options, given: Operands[Any]) -> HostCall:
     views = arrays.map(lambda array: with_channels_last(array, options))
     history = views.input if views.history is None else views.history
     history = history[:, history.shape[1] - frames :]
-    return HostCall(
-        options, axes, history, views.input, views.weight, views.bias, views.residual, output_shape
-    )
+    input, weight, bias, _, residual, _ = views
+    return HostCall(options, axes, history, input, weight, bias, residual, output_shape)

@@ -24,7 +24,8 @@ class Path:
         self._shortcuts = Shortcuts()
 
     def convolve(self, keywords: Keywords, given: Operands[Any]) -> Any:
-        key, result = self._shortcuts.attempt(keywords, given)
+        varying = (keywords.stream,) if self._options else keywords[:]
+        key, result = self._shortcuts.attempt(varying, given)
         if result is not None:
             return result
 

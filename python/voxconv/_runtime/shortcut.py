@@ -8,12 +8,12 @@ those only has to allocate its result and launch.
 import copy
 import marshal
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 from voxconv._arrays import Allocator, plain_framework
 from voxconv._backends.base import Addresses, Backend, Context, Plan
 from voxconv._backends.cpu import threads
-from voxconv._ops import Keywords, Operands
+from voxconv._ops import Operands
 from voxconv._runtime.call import Call
 
 CAPACITY = 256
@@ -28,26 +28,18 @@ class _Fingerprinters(dict[type, Callable[[Any], tuple[Hashable, int]]]):
 _fingerprinters = _Fingerprinters()
 
 
-class Shortcut(NamedTuple):
-    allocate: Allocator
-    backend: Backend
-    plan: Plan
-    context: Context
-    addresses: Addresses  # Those of a snapshot.
-
-
 class Shortcuts:
     def __init__(self) -> None:
-        self._known: dict[Hashable, Shortcut] = {}
+        self._known: dict[Hashable, tuple[Allocator, Backend, Plan, Context, Addresses]] = {}
 
-    def attempt(self, keywords: Keywords, given: Operands[Any]) -> tuple[Hashable, Any]:
+    def attempt(self, keywords: tuple[Any, ...], given: Operands[Any]) -> tuple[Hashable, Any]:
         """The call's key, and its result if its like has been seen. Either may be None."""
         if given.out is not None:
             return None, None  # Whether it overlaps an operand depends on the addresses.
         addresses: Addresses = {}
         try:
             # Unlike ==, this tells 1 from True and from 1.0, and takes lists.
-            parts: list[Hashable] = [marshal.dumps(keywords[:], 2), threads.chosen]  # type: ignore[arg-type]
+            parts: list[Hashable] = [marshal.dumps(keywords, 2), threads.chosen]
             for index, name in _READ:
                 if (array := given[index]) is not None:
                     fingerprint, addresses[name] = _fingerprinters[type(array)](array)
@@ -74,7 +66,7 @@ class Shortcuts:
         fixed = {name: views[name].address for name in snapshot.arrays} if snapshot else {}
         if len(self._known) >= CAPACITY:
             self._known.clear()
-        self._known[key] = Shortcut(allocate, backend, plan, context, fixed)
+        self._known[key] = allocate, backend, plan, context, fixed
 
 
 def _is_plain(value: object) -> bool:

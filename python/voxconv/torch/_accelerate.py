@@ -82,10 +82,8 @@ def _agrees_with_its_adapter(kind: Any) -> bool:
         torch.no_grad(),
     ):
         try:
-            return all(
-                _agrees(kind(2, 3, 3, **keywords).float(), frames)
-                for keywords, frames in adapter.trials
-            )
+            trials = ((kind(2, 3, 3, **keywords), frames) for keywords, frames in adapter.trials)
+            return all(_agrees(module.float(), frames) for module, frames in trials)
         except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
             return False
 

@@ -119,6 +119,10 @@ def _autocast(device: str, *arguments: Any) -> Any:
 _library.define("no_backward(Tensor gradient, SymInt[] shape, ScalarType dtype) -> Tensor")
 
 
+def _describe_gradient(gradient: Any, shape: Any, dtype: Any) -> Any:
+    return gradient.new_empty(shape, dtype=dtype)
+
+
 def _remember_inputs(ctx: Any, inputs: Any, output: Any) -> None:
     ctx.inputs = [(x.shape, x.dtype) if isinstance(x, torch.Tensor) else None for x in inputs]
 
@@ -135,11 +139,7 @@ _library.impl("conv3d", functools.partial(_autocast, "cpu"), "AutocastCPU")
 _library.impl("conv3d", functools.partial(_autocast, "cuda"), "AutocastCUDA")
 _library.impl("no_backward", _refuse_backward, "CompositeExplicitAutograd")
 torch.library.register_fake("voxconv::conv3d", _describe, lib=_library)
-torch.library.register_fake(
-    "voxconv::no_backward",
-    lambda gradient, shape, dtype: gradient.new_empty(shape, dtype=dtype),
-    lib=_library,
-)
+torch.library.register_fake("voxconv::no_backward", _describe_gradient, lib=_library)
 torch.library.register_autograd(
     "voxconv::conv3d", _backward, setup_context=_remember_inputs, lib=_library
 )

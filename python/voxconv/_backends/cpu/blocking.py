@@ -85,7 +85,6 @@ def _tile_floats(op: Conv, method: Method, tile: tuple[int, ...], pitch: int) ->
     for index, (axis, outputs) in enumerate(zip(op.axes, method.winograd, strict=True), 1):
         if outputs > 1:
             inputs[index] = sums[index] = ceil_div(tile[index], outputs)
-            total += points(axis, outputs) * (
-                math.prod(inputs) * channels + math.prod(sums) * pitch
-            )
+            floats = math.prod(inputs) * channels + math.prod(sums) * pitch
+            total += points(axis, outputs) * floats
     return total

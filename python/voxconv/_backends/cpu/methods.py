@@ -39,9 +39,8 @@ class Method(NamedTuple):
 
     @property
     def name(self) -> str:
-        return (
-            DIRECT_NAMES[self.lanes] if self.winograd == DIRECT else _winograd_name(self.winograd)
-        )
+        is_direct = self.winograd == DIRECT
+        return DIRECT_NAMES[self.lanes] if is_direct else _winograd_name(self.winograd)
 
     def panel_width(self, isa: "InstructionSet") -> int:
         return self.vectors * (1 if self.lanes == "channels" else isa.lanes)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 MULTIPLY_ADDS = 1 << 30  # For each thread.
 FLOATS = 1 << 27  # Half a GiB, which no cache holds.
-TRIES = 5
+TRIES = 25
 
 
 @functools.cache

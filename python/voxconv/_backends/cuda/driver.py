@@ -173,9 +173,8 @@ class Event:
     def __init__(self, stream: int, timed: bool = False) -> None:
         flags = _api().CUevent_flags
         self.stream = stream_identity(stream)
-        self._event = _call(
-            "cuEventCreate", flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING
-        )
+        flag = flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING
+        self._event = _call("cuEventCreate", flag)
         _on_collection(self, current_ordinal(), "cuEventDestroy", self._event)
         _call("cuEventRecord", self._event, stream)
 

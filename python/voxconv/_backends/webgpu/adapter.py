@@ -118,9 +118,8 @@ class Device:
             {"binding": index, "resource": {"buffer": buffer, "offset": 0, "size": buffer.size}}
             for index, buffer in enumerate(buffers)
         ]
-        bindings = self._device.create_bind_group(
-            layout=pipeline.get_bind_group_layout(0), entries=entries
-        )
+        layout = pipeline.get_bind_group_layout(0)
+        bindings = self._device.create_bind_group(layout=layout, entries=entries)
         encoder = self._device.create_command_encoder()
         work = encoder.begin_compute_pass()
         work.set_pipeline(pipeline)

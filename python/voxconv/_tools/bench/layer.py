@@ -105,9 +105,8 @@ def _ours(job: Job, device: str | None) -> tuple[dict[str, Any], Run]:
 
         make = normal_tensors(job, device)
     arguments = job.arguments(make)
-    return arguments, functools.partial(
-        voxconv.conv3d, **arguments, backend=job.backend, kernel=job.kernel
-    )
+    how = {"backend": job.backend, "kernel": job.kernel}
+    return arguments, functools.partial(voxconv.conv3d, **arguments | how)
 
 
 def _verifier(job: Job, arguments: dict[str, Any]) -> Callable[[Any], Any]:

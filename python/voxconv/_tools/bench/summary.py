@@ -41,9 +41,7 @@ def as_report(
         "ok": all(row["ok"] for row in rows),
         "peaks": peaks and peaks._asdict(),
         "results": rows,
-        "geometric_means": {
-            name: statistics.geometric_mean(found) for name, found in ratios.items()
-        },
+        "geometric_means": {name: statistics.geometric_mean(each) for name, each in ratios.items()},
         "lowest": {name: min(found) for name, found in ratios.items()},
     }
 

@@ -96,10 +96,8 @@ def judge(
             causes = diagnose(oracle, actual, survey, lambda: selection("confirming a cause"))
     unexplained = survey.mismatches > 0 and set(causes) <= {"non-finite"}
     places = whereabouts(survey, oracle.out_dtype.itemsize) if unexplained else []
-    details = tuple(causes.values())
-    return Report(
-        survey.mismatches, survey.max_error, tuple(causes), details, tuple(places), survey
-    )
+    found = tuple(causes), tuple(causes.values()), tuple(places)
+    return Report(survey.mismatches, survey.max_error, *found, survey)
 
 
 def _explain_shape(call: HostCall, shape: tuple[int, ...]) -> str:

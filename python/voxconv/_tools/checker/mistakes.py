@@ -116,21 +116,15 @@ def _misread(array: NDArray[Any]) -> list[NDArray[Any] | None]:
     """NDHWC memory read as NCDHW, and the reverse. None where that takes a large copy."""
     first = np.moveaxis(array, -1, 1)
     small = array.size <= MAX_COPIED_ELEMENTS
-    return [
-        np.moveaxis(array.reshape(first.shape), 1, -1)
-        if small or array.flags.c_contiguous
-        else None,
-        first.reshape(array.shape) if small or first.flags.c_contiguous else None,
-    ]
+    as_first = array.reshape(first.shape) if small or array.flags.c_contiguous else None
+    as_last = first.reshape(array.shape) if small or first.flags.c_contiguous else None
+    return [None if as_first is None else np.moveaxis(as_first, 1, -1), as_last]
 
 
 def _swaps(oracle: Oracle, output: NDArray[Any]) -> Iterator[Mistake]:
     call = oracle.call
     arrays = {"output": output, "input": call.input, "weight": call.weight}
-    forms = [
-        [array, *(form for form in _misread(array) if form is not None)]
-        for array in arrays.values()
-    ]
+    forms = [[each, *(f for f in _misread(each) if f is not None)] for each in arrays.values()]
     for y, x, w in itertools.product(*forms):
         names = [
             name for name, form in zip(arrays, (y, x, w), strict=True) if form is not arrays[name]

@@ -34,10 +34,8 @@ class Report:
         end = f"the float64 reference; max error {self.max_error:.3g}"
         if self.ok:
             return f"ok: all {elements} match {end}"
-        lines = [
-            f"WRONG: {self.mismatches:,} of {elements} differ from {end}",
-            f"worst: {self._survey.worst}",
-        ]
+        wrong = f"WRONG: {self.mismatches:,} of {elements} differ from {end}"
+        lines = [wrong, f"worst: {self._survey.worst}"]
         for name, detail in zip(self.causes, self._details, strict=True):
             lines.append(f"cause: {name}" + f" ({detail})" * bool(detail))
             cause = CAUSES[name]

@@ -79,9 +79,8 @@ class Survey:
         self.highest = np.maximum(self.highest, indices.max(axis=1))
         self.channels[indices[K]] = True
         for name, order in ORDERS.items():
-            offsets = np.ravel_multi_index(
-                tuple(indices[list(order)]), [self.shape[a] for a in order]
-            )
+            sizes = [self.shape[axis] for axis in order]
+            offsets = np.ravel_multi_index(tuple(indices[list(order)]), sizes)
             self.first_offsets[name] = min(self.first_offsets[name], int(offsets.min()))
         for cells, axes in zip(self.maps, MAPS, strict=True):
             bins = (indices[a] * cells.shape[side] // self.shape[a] for side, a in enumerate(axes))
