@@ -1,12 +1,14 @@
 """What the planner chooses for real layers at full size, on GPUs that need not be here."""
 
 import math
+import weakref
 
 import numpy as np
 import pytest
 
 import voxconv
 from helpers import DTYPES, Arrays, counted, specs
+from voxconv._backends import load_backend
 from voxconv._backends.cuda.models import MODELS
 from voxconv._backends.cuda.packing import PACKED_WEIGHT
 from voxconv._tools.layers import layers
@@ -107,6 +109,35 @@ def test_a_plain_convolution_with_a_bias_stays_on_stock_cutlass(device, filters)
     arrays = make(1, 64, 16, 64, 64), make(filters, 64, 3, 3, 3), make(filters)
     assert voxconv.plan(*arrays, padding="causal", device=device).kernel.startswith("optimized")
     assert voxconv.plan(*arrays, activation="silu", device=device).kernel.startswith("fused")
+
+
+@pytest.mark.parametrize(
+    ("input", "filter"), [((2, 64, 8, 1, 1), (2, 3, 2)), ((2, 64, 16, 16, 1), (1, 2, 2))], ids=str
+)
+def test_so_does_one_that_is_one_element_wide(input, filter):
+    plan = voxconv.plan(specs()(input), specs()(256, 64, *filter), padding="same", device="a100")
+    assert "optimized_f16_64x64x32" in plan.candidates
+
+
+@pytest.mark.needs("emulator")
+def test_the_workspace_lives_until_the_call_has_waited_for_its_kernels(monkeypatch):
+    device, owners, alive = load_backend("emulator").open(None), [], []
+    allocate = device.allocate
+
+    def noting_allocate(*arguments):
+        array = allocate(*arguments)
+        owners.append(weakref.ref(array.owner))
+        return array
+
+    monkeypatch.setattr(device, "allocate", noting_allocate)
+    monkeypatch.setattr(
+        device, "download", lambda *_: alive.extend(o() is not None for o in owners)
+    )
+    make = Arrays(order="contiguous")
+    voxconv.conv3d(
+        make(1, 16, 3, 4, 4), make(16, 16, 2, 2, 2), backend="emulator", kernel="fused_f16_64x64x32"
+    )
+    assert alive == [True, True]
 
 
 def test_a_tiny_grid_is_split_along_its_reduction():

@@ -291,6 +291,16 @@ def test_tuning_keeps_the_faster_of_pytorch_and_voxconv(winner, monkeypatch):
     assert ("faster when tuned" in report(layer)) == (winner == "PyTorch")
 
 
+@pytest.mark.needs("emulator")
+def test_tuning_under_autocast_times_kernels_that_take_the_float32_bias():
+    layer = accelerate(nn.Conv3d(32, 32, 1), backend="emulator", tune=True)
+    x = torch.randn(1, 32, 2, 4, 4).contiguous(memory_format=torch.channels_last_3d)
+    with torch.autocast("cpu", torch.bfloat16):
+        run(layer, x)
+    assert "refused" not in report(layer)
+    assert "not called" not in report(layer)
+
+
 @pytest.mark.parametrize("allowed", [False, True])
 def test_float32_on_cuda_follows_pytorchs_tf32_setting(allowed):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed):

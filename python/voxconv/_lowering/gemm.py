@@ -48,7 +48,9 @@ def patches_as_channels(op: Conv) -> list[Conv]:
 def merge_pointwise_axes(op: Conv) -> list[Conv]:
     """Makes one long line of the axes on which each output reads only the input at its place."""
     for outer in (HEIGHT, DEPTH, BATCH):
-        if _is_pointwise(op, WIDTH) and _is_pointwise(op, outer):
+        # Across another axis, it would leave the outputs out of order in memory.
+        neighbours = math.prod(op.destination.shape[max(outer + 1, DEPTH) : WIDTH]) == 1
+        if neighbours and _is_pointwise(op, WIDTH) and _is_pointwise(op, outer):
             op = _merged_into_width(op, outer)
     return [op]
 

@@ -51,5 +51,5 @@ def read_call(options: Options, given: Operands[Any]) -> HostCall:
     views = arrays.map(lambda array: with_channels_last(array, options))
     history = views.input if views.history is None else views.history
     history = history[:, history.shape[1] - frames :]
-    input, weight, bias, _, residual, _ = views
-    return HostCall(options, axes, history, input, weight, bias, residual, output_shape)
+    arrays_read = history, views.input, views.weight, views.bias, views.residual
+    return HostCall(options, axes, *arrays_read, output_shape)

@@ -48,7 +48,7 @@ def _plan(backend: Backend, op: Conv, kernel: str | None, on_host: bool, target:
     chosen = [kernel or next(iter(rank)) for rank in ranks]
     steps = [backend.step(ops[i], ranks[i][name], target) for i, name in enumerate(chosen)]
     temporaries = _temporaries(ops)
-    workspace = max(step.workspace_bytes for step in steps)
+    workspace = sum(step.workspace_bytes for step in steps)
     return Plan(
         kernel=chosen[main],
         candidates=candidates,

@@ -99,18 +99,21 @@ def _refuse_backward(*_: Any) -> NoReturn:
     )
 
 
-def _autocast(device: str, *arguments: Any) -> Any:
+def as_autocast(given: Operands[Any], dtype: Any, out_dtype: Any) -> Operands[Any]:
     """A float32 bias stays so, and so does the residual of a float32 result."""
-    dtype = torch.get_autocast_dtype(device)
+    stay_wide = ("bias", "residual") if out_dtype == torch.float32 else ("bias",)
 
-    def cast(tensor: Any, keeps_float32: bool) -> Any:
-        kept = (torch.float64, torch.float32) if keeps_float32 else (torch.float64,)
+    def cast(name: str, tensor: Any) -> Any:
+        kept = (torch.float64, torch.float32) if name in stay_wide else (torch.float64,)
         eligible = tensor.is_floating_point() and tensor.dtype not in kept
         return tensor.to(dtype) if eligible else tensor
 
-    named = _by_name(arguments)
-    stay_wide = ("bias", "residual") if named["out_dtype"] == torch.float32 else ("bias",)
-    named |= {name: cast(tensor, name in stay_wide) for name, tensor in _operands(named).items()}
+    return Operands(**{name: cast(name, tensor) for name, tensor in given.items()})
+
+
+def _autocast(device: str, *arguments: Any) -> Any:
+    named, dtype = _by_name(arguments), torch.get_autocast_dtype(device)
+    named.update(as_autocast(_operands(named), dtype, named["out_dtype"]).items())
     with torch.autocast(device, enabled=False):
         return torch.ops.voxconv.conv3d(*named.values())
 

@@ -19,7 +19,7 @@ from voxconv._runtime.planning import plan_for
 from voxconv._runtime.tuning import tuned_kernel
 from voxconv.torch._eligibility import allows_tf32, why_not_now
 from voxconv.torch._geometry import Geometry
-from voxconv.torch._operator import lies_channels_last
+from voxconv.torch._operator import as_autocast, lies_channels_last
 
 PYTORCH = "PyTorch"
 TUNED_KERNELS = 4  # The planner's best, which are timed beside PyTorch.
@@ -131,7 +131,7 @@ class Runner:
 
         # The plan also checks the shapes. It is for the arrays that autocast will make.
         given = Operands(call.input, call.weight, call.bias, call.history)
-        given = given.map(lambda tensor: tensor.to(dtype))
+        given = as_autocast(given, dtype, None) if autocast else given
         context = Context(framework_of("input", given.input))
         ours = Call(self._keywords(call).parse(), given, context)
         backend = find_backend(self.backend, ours.ordinal)

@@ -67,8 +67,10 @@ class GpuBackend(Backend):
                 upload = functools.partial(device.upload, given[name], framework)
                 stays = snapshot and name in snapshot.arrays and framework.device is None
                 buffers[name] = cache.keep(name, upload, stream) if cache and stays else upload()
-            for step in plan._steps:
-                _run(device, step.work, dict(buffers), context)
+            # Each gains its step's workspace, which must live until `download` has waited.
+            held = [dict(buffers) for _ in plan._steps]
+            for step, own in zip(plan._steps, held, strict=True):
+                _run(device, step.work, own, context)
             if cache:
                 cache.used(framework)
             device.download(buffers["out"], given["out"], framework)

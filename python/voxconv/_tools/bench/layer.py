@@ -105,7 +105,7 @@ def _ours(job: Job, device: str | None) -> tuple[dict[str, Any], Run]:
 
         make = normal_tensors(job, device)
     arguments = job.arguments(make)
-    how = {"backend": job.backend, "kernel": job.kernel}
+    how: dict[str, Any] = {"backend": job.backend, "kernel": job.kernel}
     return arguments, functools.partial(voxconv.conv3d, **arguments | how)
 
 
