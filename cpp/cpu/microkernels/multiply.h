@@ -97,6 +97,7 @@ inline void multiply_strip(const Products& products, int first, const float* fet
     });
   };
   if constexpr (kKind == Lanes::kChannels) {
+    static_assert(kVectors <= kQuad, "one quad holds a position's dot products");
     // These sums start as zeros.
     unrolled<kPositions>([&](auto p) {
       const auto sum = [&](int v) { return v < kVectors ? sums[p][v] : Vector{}; };
