@@ -11,7 +11,7 @@ declare -A FILE=([pitfalls]=1-pitfalls [build]=2-build [tests]=3-tests [compare]
   [sanitizer]=5-sanitizer [benchmark]=6-benchmark [webgpu]=7-webgpu)
 # In seconds. The first four, which are the build and correctness, add up to under 9 minutes.
 declare -A LIMIT=([build]=200 [pitfalls]=20 [tests]=260 [compare]=50 [sanitizer]=150
-  [benchmark]=400 [webgpu]=200)
+  [benchmark]=500 [webgpu]=200)
 SKIPPED=77
 
 script=$(realpath "$0")
@@ -102,13 +102,16 @@ stage_sanitizer() {
 stage_benchmark() {
   need torch
   if [[ $rehearsal ]]; then
-    "$python" -m voxconv bench --backend emulator --dtype float16 --runs 1 direct_tiny
+    "$python" -m voxconv bench --backend emulator --dtype float16 --runs 1 direct_tiny &&
+      "$python" -m voxconv bench --backend emulator --dtype float16 --runs 1 --norm group:2 \
+        --input-shape 1,8,2,4,8
     return
   fi
   local bench=("$python" -m voxconv bench --backend cuda --dtype float16 --runs 5) status=0
   # The first two patterns are all but the huge layer, whose time could cost the others theirs.
   "${bench[@]}" --residual '*[!e]' '*[!g]e' || status=1
   "${bench[@]}" --contiguous --against pytorch '*_res*' || status=1
+  "${bench[@]}" --against pytorch 'block*' || status=1
   ! has diffusers || "${bench[@]}" --model wan21 || status=1
   ! has monai || "${bench[@]}" --model dynunet || status=1
   "${bench[@]}" --residual --against pytorch '*_huge' || status=1
@@ -120,7 +123,7 @@ stage_webgpu() {
   "$python" -c "import sys, voxconv; sys.exit('webgpu' not in voxconv.available_backends())" ||
     { echo "this needs a WebGPU adapter" && exit $SKIPPED; }
   local status=0 layers=(direct_deep)
-  [[ $rehearsal ]] || layers+=('wan21_decode_res*' 'x3dm*')
+  [[ $rehearsal ]] || layers+=('wan21_decode_res*' 'x3dm*' block_dynunet_norm32)
   "$python" -m pytest -q -p no:cacheprovider --tb=short --backends=webgpu || status=1
   "$python" -m voxconv bench --backend webgpu --against none --runs 5 "${layers[@]}" || status=1
   return $status

@@ -38,7 +38,22 @@ def main(backend: str) -> int:
         report = voxconv.check(output, *arrays, **options)
         print(f"{kernel:<32}{report}")
         failures += not report.ok
-    return int(failures > 0)
+    return int(failures + blocks(backend) > 0)
+
+
+def blocks(backend: str) -> int:
+    """The norm, statistics and fold kernels, on whole and partial tiles in both memory orders."""
+    failures = 0
+    for dtype, channels_last in (("float16", True), ("bfloat16", False), ("float32", False)):
+        make = normal_arrays(dtype, channels_last)
+        x, scale, weight = make((2, 140, 2, 4, 9)), make((2, 140, 1, 2, 3)), make((8, 280, 1, 3, 3))
+        input = voxconv.Normed(x, "layer", scale), voxconv.Normed(x, "group", groups=7)
+        options: dict[str, Any] = {"padding": "same", "upsample": (1, 2, 2)}
+        output = voxconv.conv3d(input, weight, backend=backend, **options)
+        report = voxconv.check(output, input, weight, **options)
+        print(f"{'block, ' + dtype:<32}{report}")
+        failures += not report.ok
+    return failures
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import io
 import json
+import mmap
 import os
 import re
 import subprocess
@@ -21,6 +22,7 @@ from voxconv._tools.cli import main
 
 DTYPES = tuple(NUMPY_DTYPES)
 REPOSITORY = Path(__file__).parent.parent
+MAP_NORESERVE = 0x4000
 HOW_TO_RUN = ("out_dtype", "fast_math", "backend", "kernel", "out", "stream")
 
 
@@ -48,6 +50,19 @@ class Arrays:
         return np.moveaxis(values, -1, -4) if last else values
 
 
+def spread_out(array, axis, stride):
+    """A copy whose `axis` has the given stride, in memory that is only paid for where touched."""
+    strides = [step // array.itemsize for step in array.strides]
+    strides[axis] = stride
+    size = (stride * array.shape[axis] + array.size) * array.itemsize
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE)
+    view = np.ndarray(
+        array.shape, array.dtype, memory, strides=[s * array.itemsize for s in strides]
+    )
+    view[...] = array
+    return view
+
+
 def specs(dtype="float16", order="last"):
     """Like `Arrays`, for `plan`."""
 
@@ -59,12 +74,24 @@ def mathematics(arguments):
     return {name: value for name, value in arguments.items() if name not in HOW_TO_RUN}
 
 
+def first_array(input):
+    input = input[0] if isinstance(input, tuple) else input
+    return input.input if isinstance(input, voxconv.Normed) else input
+
+
 def result_dtype(input, arguments):
-    return NUMPY_DTYPES[arguments.get("out_dtype") or input.dtype.name]
+    return NUMPY_DTYPES[arguments.get("out_dtype") or first_array(input).dtype.name]
+
+
+def convolve(input, weight, bias=None, *, transposed=False, using=voxconv, **arguments):
+    """Takes the arguments as `plan` and `check` do."""
+    return (using.conv_transpose3d if transposed else using.conv3d)(
+        input, weight, bias, **arguments
+    )
 
 
 def rounded_reference(input, weight, bias=None, **arguments):
-    expected = voxconv.reference.conv3d(input, weight, bias, **mathematics(arguments))
+    expected = convolve(input, weight, bias, using=voxconv.reference, **mathematics(arguments))
     with np.errstate(over="ignore"):
         return expected.astype(result_dtype(input, arguments))
 
@@ -80,9 +107,10 @@ def run_poisoned(backend, input, weight, bias, arguments, like):
     """Runs into an `out` full of NaN, in the input's memory order, unless one is given."""
     if "out" not in arguments:
         out = np.full(like.shape, np.nan, like.dtype)
-        is_last = arguments.get("layout", "NCDHW") == "NCDHW" and not input.flags.c_contiguous
+        contiguous = first_array(input).flags.c_contiguous
+        is_last = arguments.get("layout", "NCDHW") == "NCDHW" and not contiguous
         arguments = {**arguments, "out": channels_last(out) if is_last else out}
-    result = voxconv.conv3d(input, weight, bias, backend=backend, **arguments)
+    result = convolve(input, weight, bias, backend=backend, **arguments)
     assert result is arguments["out"]
     return result
 
@@ -103,6 +131,30 @@ def assert_close(backend, input, weight, bias=None, **arguments):
     return result
 
 
+def assert_norm_close(backend, input, kind, scale=None, shift=None, **arguments):
+    """Judges it with `check`, and holds it to a single rounding."""
+    arguments.setdefault("out", np.full_like(input, np.nan))
+    # They may be the output.
+    original = input.copy()
+    after = {name: arguments[name] for name in ("activation", "layout") if name in arguments}
+    if arguments.get("residual") is not None:
+        after["residual"] = arguments["residual"].copy()
+    result = voxconv.norm(input, kind, scale, shift, backend=backend, **arguments)
+    assert result is arguments["out"]
+
+    own = {name: arguments[name] for name in ("groups", "per_frame", "eps") if name in arguments}
+    normed = voxconv.Normed(original, kind, scale, shift, **own)
+    report = voxconv.check(result, normed, **after)
+    assert report.ok, report
+    if input.dtype != np.float32:
+        exact = voxconv.reference.norm(original, kind, scale, shift, **own, **after)
+        with np.errstate(all="ignore"):
+            best = np.abs(exact.astype(input.dtype).astype(float) - exact)
+            excess = np.abs(result.astype(float) - exact) - best
+        assert not (excess > 2e-5 * (1 + np.abs(exact[np.isfinite(exact)]).max(initial=0))).any()
+    return result
+
+
 def one_of_each_family(candidates):
     """The best-ranked of each set of kernels whose names differ only in a tile or a split."""
     best = {}
@@ -120,12 +172,12 @@ def assert_exact_in_each_family(backend, *arrays, **arguments):
     expected = rounded_reference(*arrays, **arguments)
     out = arguments.pop("out", None)
     if out is None:
-        fresh = voxconv.conv3d(*arrays, backend=backend, **arguments)
+        fresh = convolve(*arrays, backend=backend, **arguments)
         assert_same(fresh, expected)
         out = np.empty_like(fresh)
     for kernel in kernels_for(backend, *arrays, out=out, **arguments):
         out[...] = np.nan
-        voxconv.conv3d(*arrays, backend=backend, kernel=kernel, out=out, **arguments)
+        convolve(*arrays, backend=backend, kernel=kernel, out=out, **arguments)
         np.testing.assert_array_equal(out.astype("f4"), expected.astype("f4"), err_msg=kernel)
 
 

@@ -1,4 +1,4 @@
-// Padding and history as index rules, so that no kernel needs a padded or joined copy.
+// Padding, history and upsampling as index rules, so that no kernel needs a larger copy.
 #pragma once
 
 #include "common/problem.h"
@@ -31,6 +31,14 @@ VOXCONV_INLINE int source_index(const Axis& axis, int coordinate) {
   return remainder < 0 ? remainder + axis.input : remainder;
 }
 
+// Where the element at a source index past the history is stored, or kZeroPadding.
+VOXCONV_INLINE int stored_index(const Axis& axis, int index) {
+  if (axis.expansion() == 1) {
+    return index;
+  }
+  return index < 0 || index % axis.spacing != 0 ? kZeroPadding : index / axis.expansion();
+}
+
 // The channels at one position of the input or the history. `data` is null in zero padding.
 template <class Element>
 struct Voxel {
@@ -51,6 +59,19 @@ VOXCONV_INLINE Voxel<Element> find_voxel(const Problem& problem, const Operands&
   }
   const auto* input = static_cast<const Element*>(operands.input);
   return {input + problem.input.offset(n, d - problem.history_frames, h, w), problem.input.c};
+}
+
+// The same, on axes that may be upsampled or spaced. The history is stored at full size.
+template <class Element>
+VOXCONV_INLINE Voxel<Element> find_expanded_voxel(const Problem& problem, const Operands& operands,
+                                                  int n, int d, int h, int w) {
+  if (problem.is_expanded() && d >= problem.history_frames) {
+    const int frame = stored_index(problem.d, d - problem.history_frames);
+    d = frame == kZeroPadding ? kZeroPadding : frame + problem.history_frames;
+    h = stored_index(problem.h, h);
+    w = stored_index(problem.w, w);
+  }
+  return find_voxel<Element>(problem, operands, n, d, h, w);
 }
 
 }  // namespace voxconv

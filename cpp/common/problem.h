@@ -20,15 +20,32 @@ enum class DType { kFloat16, kBFloat16, kFloat32 };
 enum class PadMode { kZeros, kReplicate, kReflect, kCircular };
 enum class Activation { kNone, kRelu, kLeakyRelu, kSilu, kGelu, kGeluTanh };
 
+// Tap j of a filter is the sum of the weight's `length` taps from j * length - shift on.
+struct Fold {
+  int length;
+  int shift;
+  int weight_taps;
+
+  VOXCONV_INLINE int first(int tap) const { return tap == 0 ? 0 : tap * length - shift; }
+  VOXCONV_INLINE int end(int tap) const {
+    return length - shift < weight_taps - tap * length ? (tap + 1) * length - shift : weight_taps;
+  }
+};
+
 // One spatial axis.
 struct Axis {
-  int input;  // In depth, this counts the history's frames too.
+  int input;  // After upsampling or spacing. In depth, this counts the history's frames too.
   int filter;
   int output;
   int stride;
   int dilation;
   int pad;  // The low side; `output` sets the high side. Negative for a piece of a larger problem.
   PadMode mode;
+  int upsample;  // Each stored element counts this many times.
+  int spacing;   // Stored elements lie this far apart, with zeros between them.
+  Fold fold;
+
+  VOXCONV_INLINE int expansion() const { return upsample * spacing; }
 };
 
 // An operand's type, and its strides in elements. A weight's `n` steps over K.
@@ -49,6 +66,7 @@ struct Problem {
   int history_frames;
   Axis d, h, w;
   Layout input, history, weight, bias, residual, output;
+  int64_t weight_group;  // From a group's first filter to the next group's.
   float alpha;
   Activation activation;
   float slope;
@@ -56,6 +74,9 @@ struct Problem {
   VOXCONV_INLINE int64_t taps() const { return int64_t{d.filter} * h.filter * w.filter; }
   VOXCONV_INLINE int64_t positions() const {
     return int64_t{batch} * d.output * h.output * w.output;
+  }
+  VOXCONV_INLINE bool is_expanded() const {
+    return (d.expansion() | h.expansion() | w.expansion()) > 1;
   }
   VOXCONV_INLINE int group_in_channels() const { return in_channels / groups; }
   VOXCONV_INLINE int group_out_channels() const { return out_channels / groups; }

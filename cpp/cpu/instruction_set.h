@@ -7,6 +7,7 @@
 namespace voxconv::cpu {
 
 constexpr int kLineFloats = 16;  // In a cache line, and in the widest vector.
+constexpr int kMaxPanelWidth = 4 * kLineFloats;
 
 // What the lanes of a micro-kernel's vectors hold.
 enum class Lanes {
@@ -61,6 +62,29 @@ struct Block {
   int64_t ahead;  // The step to a block that is wanted soon.
 };
 
+// Rows of floats, each of them contiguous: in a buffer, or where they lie in an operand.
+struct Rows {
+  float* values;
+  int64_t count;
+  int64_t length;
+  int64_t pitch;
+  int64_t ahead = 0;  // The step to rows that are wanted soon.
+};
+
+// One value for each element of some rows. It may be the same down a column, or along a row.
+struct Coefficient {
+  const float* values;
+  int64_t pitch = 0;
+  bool along_row = false;  // Whether it changes there.
+};
+
+// activation((x - mean) * factor * scale + shift + residual). An absent residual is null.
+struct Normalization {
+  Coefficient mean, factor, scale, shift, residual;
+  Activation activation;
+  float slope;
+};
+
 // The sums that a micro-kernel keeps in registers: a strip of positions by a row of a panel.
 struct RegisterTile {
   int lanes;         // Floats in a vector.
@@ -83,6 +107,8 @@ struct Costs {
 struct InstructionSet {
   using Multiply = void (*)(const Products&);
   using Apply = void (*)(const Transform&);
+  // Gives means, and sums of squares about them. Without `centred`, the means are zero.
+  using Moments = void (*)(const Rows& rows, bool centred, float* means, float* squares);
   struct Transforms {
     Apply input, weight, output;
   };
@@ -101,6 +127,10 @@ struct InstructionSet {
   void (*finish)(const Problem& problem, const Block& block, float* sums, const float* bias,
                  const float* residual);
   bool (*all_finite)(const float* values, int64_t count);
+
+  Moments row_moments, column_moments;
+  // The target has the source's extents, and may be the source or the residual.
+  void (*normalize)(const Rows& source, const Normalization& how, const Rows& target);
 
   // Two probes of the machine. Each returns a sum, so that its work cannot be optimised away.
   float (*spin)(int64_t multiply_adds);

@@ -4,6 +4,102 @@
 #include "cpu/driver/convolution.h"
 #include "cpu/driver/parallel.h"
 #include "cpu/instruction_sets.h"
+#include "cpu/norm/group_statistics.h"
+#include "cpu/norm/pass.h"
+
+namespace voxconv::cpu {
+namespace {
+
+using detail::field;
+using Three = std::array<int, 3>;
+
+// A `Form` of python/voxconv/_backends/cpu/forms.py, with its method and its blocking.
+class BoundConvolution {
+ public:
+  BoundConvolution(nb::handle form, const InstructionSet& isa, nb::handle method,
+                   nb::handle blocking)
+      : op_(form.attr("op")),
+        sources_(read_sources(form)),
+        convolution_(read_method(isa, method), plain_sources(), read_interleaving(form),
+                     {field<std::array<int, 4>>(blocking, "tile"), field<int>(blocking, "panels"),
+                      field<int>(blocking, "threads"), field<bool>(blocking, "packs_whole")}) {}
+
+  const Convolution* operator->() const { return &convolution_; }
+
+  void run(const nb::dict& addresses, uintptr_t packed, bool on_openmp) const {
+    Arrays arrays{op_.operands(addresses), {}};
+    for (const NormOp& source : sources_) {
+      arrays.sources.push_back(source.operands(addresses));
+    }
+    const nb::gil_scoped_release released;
+    convolution_.run(arrays, reinterpret_cast<float*>(packed), on_openmp);
+  }
+
+ private:
+  static std::vector<NormOp> read_sources(nb::handle form) {
+    std::vector<NormOp> sources;
+    for (nb::handle source : form.attr("sources")) {
+      sources.emplace_back(source);
+    }
+    return sources;
+  }
+
+  std::vector<Source> plain_sources() const {
+    std::vector<Source> sources;
+    for (const NormOp& source : sources_) {
+      sources.push_back({source.problem, source.changes_values()});
+    }
+    return sources;
+  }
+
+  Method read_method(const InstructionSet& isa, nb::handle method) const {
+    return {op_.problem,
+            isa,
+            detail::enum_field<Lanes>(method, "lanes", {"filters", "channels", "groups"}),
+            field<Three>(method, "winograd"),
+            field<std::array<bool, 3>>(method, "doubled"),
+            field<int>(method, "channels"),
+            field<int>(method, "vectors")};
+  }
+
+  Interleaving read_interleaving(nb::handle form) const {
+    Interleaving interleaving{field<Three>(form, "periods"), field<Three>(form, "outputs"), {}};
+    for (nb::handle item : form.attr("phases")) {
+      const Op phase(item[1]);
+      interleaving.phases.push_back(
+          {phase.problem, nb::cast<Three>(item[0]), phase.weight_offset() - op_.weight_offset()});
+    }
+    return interleaving;
+  }
+
+  Op op_;
+  std::vector<NormOp> sources_;
+  Convolution convolution_;
+};
+
+Patching read_patching(nb::handle patching) {
+  return {field<int>(patching, "positions"), field<int>(patching, "channels"),
+          field<bool>(patching, "channels_last"), field<int>(patching, "slices"),
+          field<int>(patching, "threads")};
+}
+
+template <class Kernel>
+nb::class_<Kernel> bind_norm_kernel(nb::module_& module, const char* name) {
+  using namespace nb::literals;
+  return nb::class_<Kernel>(module, name)
+      .def_prop_ro("workspace_bytes", &Kernel::workspace_bytes)
+      .def(
+          "run",
+          [](const Kernel& self, const NormOp& op, const nb::dict& addresses, bool on_openmp) {
+            const NormOperands operands = op.operands(addresses);
+            const nb::gil_scoped_release released;
+            self.run(operands, on_openmp);
+          },
+          "op"_a, "addresses"_a, "on_openmp"_a);
+}
+
+}  // namespace
+}  // namespace voxconv::cpu
 
 NB_MODULE(_cpu, module) {
   namespace nb = nanobind;
@@ -13,7 +109,7 @@ NB_MODULE(_cpu, module) {
   using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
   module.doc() = "The CPU kernels.";
-  bind_op(module);
+  bind_ops(module);
 
   nb::class_<Costs>(module, "Costs")
       .def_ro("multiply_add", &Costs::multiply_add)
@@ -44,36 +140,35 @@ NB_MODULE(_cpu, module) {
           "address"_a, "floats"_a, "threads"_a, WithoutGil());
   module.def("instruction_sets", supported_instruction_sets, nb::rv_policy::reference);
 
-  nb::class_<Convolution>(module, "Convolution")
-      .def(
-          "__init__",
-          [](Convolution* self, const Op& op, const InstructionSet& isa, nb::handle method,
-             nb::handle blocking) {
-            using detail::field;
-            const auto lanes =
-                detail::enum_field<Lanes>(method, "lanes", {"filters", "channels", "groups"});
-            new (self) Convolution(
-                {op.problem, isa, lanes, field<std::array<int, 3>>(method, "winograd"),
-                 field<int>(method, "channels"), field<int>(method, "vectors")},
-                {field<std::array<int, 4>>(blocking, "tile"), field<int>(blocking, "panels"),
-                 field<int>(blocking, "threads"), field<bool>(blocking, "packs_whole")});
-          },
-          "op"_a, "isa"_a, "method"_a, "blocking"_a)
-      .def_prop_ro("packed_floats", &Convolution::packed_floats)
-      .def_prop_ro("workspace_bytes", &Convolution::workspace_bytes)
+  nb::class_<BoundConvolution>(module, "Convolution")
+      .def(nb::init<nb::handle, const InstructionSet&, nb::handle, nb::handle>(), "form"_a, "isa"_a,
+           "method"_a, "blocking"_a)
+      .def_prop_ro("packed_floats",
+                   [](const BoundConvolution& self) { return self->packed_floats(); })
+      .def_prop_ro("workspace_bytes",
+                   [](const BoundConvolution& self) { return self->workspace_bytes(); })
       .def(
           "pack",
-          [](const Convolution& self, uintptr_t weight, uintptr_t packed) {
-            self.pack(reinterpret_cast<void*>(weight), reinterpret_cast<float*>(packed));
+          [](const BoundConvolution& self, uintptr_t weight, uintptr_t packed) {
+            self->pack(reinterpret_cast<void*>(weight), reinterpret_cast<float*>(packed));
           },
           "weight"_a, "packed"_a, WithoutGil())
+      .def("run", &BoundConvolution::run, "addresses"_a, "packed"_a, "on_openmp"_a);
+
+  bind_norm_kernel<NormPass>(module, "NormPass")
       .def(
-          "run",
-          [](const Convolution& self, const Op& op, const nb::dict& addresses, uintptr_t packed,
-             bool on_openmp) {
-            const Operands operands = op.operands(addresses);
-            const nb::gil_scoped_release released;
-            self.run(operands, reinterpret_cast<float*>(packed), on_openmp);
+          "__init__",
+          [](NormPass* self, const NormOp& op, const InstructionSet& isa, nb::handle patching,
+             bool only_measures) {
+            new (self) NormPass(op.problem, isa, read_patching(patching), only_measures);
           },
-          "op"_a, "addresses"_a, "packed"_a, "on_openmp"_a);
+          "op"_a, "isa"_a, "patching"_a, "only_measures"_a);
+  bind_norm_kernel<GroupStatistics>(module, "GroupStatistics")
+      .def(
+          "__init__",
+          [](GroupStatistics* self, const NormOp& op, const InstructionSet& isa,
+             nb::handle patching) {
+            new (self) GroupStatistics(op.problem, isa, read_patching(patching));
+          },
+          "op"_a, "isa"_a, "patching"_a);
 }

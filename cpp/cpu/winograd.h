@@ -21,6 +21,10 @@ struct Winograd {
   Matrix input;   // B
   Matrix weight;  // G
   Matrix output;  // A
+  // An algorithm for an input whose every element counts twice reads each only once. Which of a
+  // tile's inputs are the same depends on whether the padding is odd.
+  bool doubled = false;
+  bool odd_padding = false;
 };
 
 // clang-format off
@@ -69,6 +73,29 @@ constexpr Winograd kWinograd[] = {
              {0, 0, 1}}},
      {2, 5, {{1, 1, 1, 0, 0},
              {0, 0, 1, 1, 1}}}},
+    // Over a, b, b, c: 2 outputs from 3 products. Each is b times all the taps, put right for its
+    // one other input. Exact.
+    {1,
+     {3, 3, {{1, -1, 0},
+             {0,  1, 0},
+             {0, -1, 1}}},
+     {3, 3, {{1, 0, 0},
+             {1, 1, 1},
+             {0, 0, 1}}},
+     {2, 3, {{1, 1, 0},
+             {0, 1, 1}}},
+     true, true},
+    // Over a, a, b, b, in the same way.
+    {1,
+     {3, 2, {{ 1, 0},
+             {-1, 1},
+             {-1, 1}}},
+     {3, 3, {{1, 1, 1},
+             {0, 0, 1},
+             {0, 1, 1}}},
+     {2, 3, {{1, 1, 0},
+             {1, 0, 1}}},
+     true, false},
 };
 // clang-format on
 

@@ -2,15 +2,19 @@
 
     y = activation(alpha * conv3d(pad(history ++ x), weight) + bias + residual)
 
+Its input may be normalised, joined and upsampled on the way in. `norm` and `conv_transpose3d` are
+the rest of a block.
+
 The names below are the public interface. Whatever starts with an underscore may change.
 """
 
 from voxconv import reference
-from voxconv._api import conv3d, plan, prepare
+from voxconv._api import conv3d, conv_transpose3d, norm, plan, prepare
 from voxconv._arrays import Spec
 from voxconv._backends import available_backends
 from voxconv._backends.cpu.threads import set_num_threads
 from voxconv._errors import BackendUnavailable, KernelError
+from voxconv._ops.normed import Normed
 from voxconv._tools.checker.check import check
 
 __version__ = "0.1.0"
@@ -18,10 +22,13 @@ __version__ = "0.1.0"
 __all__ = [
     "BackendUnavailable",
     "KernelError",
+    "Normed",
     "Spec",
     "available_backends",
     "check",
     "conv3d",
+    "conv_transpose3d",
+    "norm",
     "plan",
     "prepare",
     "reference",

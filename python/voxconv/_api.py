@@ -6,6 +6,7 @@ from voxconv._arrays import framework_of
 from voxconv._backends import find_backend
 from voxconv._backends.base import Context, Plan
 from voxconv._ops import Operands
+from voxconv._ops.normed import Normed, unpack_either
 from voxconv._ops.options import Activation, Keywords, Padding, PaddingMode, PerAxis
 from voxconv._runtime.call import Call
 from voxconv._runtime.dispatch import dispatch
@@ -34,6 +35,7 @@ def conv3d(
     backend: str | None = None,
     kernel: str | None = None,
     stream: Any = None,
+    upsample: PerAxis = 1,
 ) -> Any:
     """Computes activation(alpha * conv3d(pad(history ++ input), weight) + bias + residual).
 
@@ -45,6 +47,9 @@ def conv3d(
     but has no backward pass.
 
     Args:
+        input: An array, a `Normed` array, or a tuple of these, whose channels are joined. The
+            order is norm, join, upsample, history, pad.
+        upsample: Repeats each voxel so many times: one whole number, or one for each axis.
         padding: An int, one int or `(lo, hi)` pair for each axis, "valid", "same" or "causal".
         padding_mode: "zeros", "replicate", "reflect" or "circular"; or one for each axis.
         history: Frames that precede `input`. The last of them replace the front depth padding.
@@ -66,14 +71,91 @@ def conv3d(
     # Spelled out for speed, and because torch.compile traces this function.
     keywords = Keywords._make((
         stride, padding, dilation, groups, padding_mode, alpha, activation, layout, out_dtype,
-        fast_math, backend, kernel, stream, None,
+        fast_math, backend, kernel, stream, None, upsample, False, 0, (None,), True,
     ))  # fmt: skip
     return dispatch(keywords, Operands(input, weight, bias, history, residual, out))
 
 
-def plan(
+def conv_transpose3d(
     input: Any,
     weight: Any,
+    bias: Any = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    groups: SupportsIndex = 1,
+    dilation: PerAxis = 1,
+    *,
+    alpha: float = 1.0,
+    residual: Any = None,
+    activation: Activation = None,
+    layout: str = "NCDHW",
+    out: Any = None,
+    out_dtype: Any = None,
+    fast_math: bool = False,
+    backend: str | None = None,
+    kernel: str | None = None,
+    stream: Any = None,
+) -> Any:
+    """Computes activation(alpha * conv_transpose3d(input, weight) + bias + residual).
+
+    The positional arguments are those of `torch.nn.functional.conv_transpose3d`, and the others
+    are `conv3d`'s. `input` may be a `Normed` array or a tuple, as there.
+
+    Args:
+        weight: (C, K / groups, T, R, S), or for "NDHWC", (C, T, R, S, K / groups).
+        padding: What is cut off the output: an int, or one int or `(lo, hi)` pair for each axis.
+        output_padding: What is added at the far end. It is less than the stride or the dilation.
+    """
+    keywords = Keywords(
+        stride, padding, dilation, groups, "zeros", alpha, activation, layout, out_dtype, fast_math,
+        backend, kernel, stream, transposed=True, output_padding=output_padding,
+    )  # fmt: skip
+    return dispatch(keywords, Operands(input, weight, bias, None, residual, out))
+
+
+def norm(
+    input: Any,
+    kind: str,
+    scale: Any = None,
+    shift: Any = None,
+    *,
+    groups: SupportsIndex | None = None,
+    per_frame: bool = False,
+    eps: float = 1e-5,
+    residual: Any = None,
+    activation: Activation = None,
+    layout: str = "NCDHW",
+    out: Any = None,
+    backend: str | None = None,
+    kernel: str | None = None,
+    stream: Any = None,
+) -> Any:
+    """Computes activation(normalised(input) * scale + shift + residual), and rounds it once.
+
+    Args:
+        kind: Over the channels of each position: "rms", x / sqrt(mean(x^2) + eps); "l2",
+            x / max(sqrt(sum(x^2)), eps); or "layer", (x - mean) / sqrt(variance + eps). The last
+            formula over a sample: "group", for each of `groups` groups of channels; or "instance",
+            for each channel.
+        scale, shift: (C,), (N, C), or extents that divide the input's, which are then repeated as
+            by nearest upsampling. They have the input's dtype, or float32.
+        per_frame: Takes the statistics of "group" and "instance" over each frame.
+        out: The array to write to and return. It may be `input` or `residual`.
+
+    The other arguments, and the errors, are `conv3d`'s.
+    """
+    normed = Normed(input, kind, scale, shift, groups=groups, per_frame=per_frame, eps=eps)
+    keywords = Keywords(
+        activation=activation, layout=layout, backend=backend, kernel=kernel, stream=stream,
+        convolves=False,
+    )  # fmt: skip
+    return dispatch(keywords, Operands(normed, residual=residual, out=out))
+
+
+def plan(
+    input: Any,
+    weight: Any = None,
     bias: Any = None,
     stride: PerAxis = 1,
     padding: Padding = 0,
@@ -93,15 +175,21 @@ def plan(
     kernel: str | None = None,
     stream: Any = None,
     device: str | None = None,
+    upsample: PerAxis = 1,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
 ) -> Plan:
     """Says how `conv3d` would run these arguments, and runs nothing.
 
+    With `transposed`, it is `conv_transpose3d` that would run. For a `Normed` input and no weight,
+    it is `norm`.
+
     Any array may be a `Spec`. `device` names a GPU, such as "a100", that need not be present.
-    The result has `.kernel`, `.candidates`, `.workspace_bytes` and `.cost`, and prints readably.
+    The result has `.kernel`, `.candidates`, `.steps`, `.workspace_bytes` and `.cost`, and prints.
     """
-    options = Keywords.among(locals()).parse()
-    given = Operands(input, weight, bias, history, residual, out)
-    call = Call(options, given, Context(framework_of("input", input, stream)))
+    keywords = Keywords.among(locals())
+    keywords, given = unpack_either(keywords, Operands(input, weight, bias, history, residual, out))
+    call = Call(keywords.parse(), given, Context(framework_of("input", given.input, stream)))
     if backend is None and device is not None:
         backend = "cuda"
     engine = find_backend(backend, call.ordinal, stream)
@@ -125,10 +213,13 @@ def prepare(
     backend: str | None = None,
     kernel: str | None = None,
     tune: bool = False,
+    upsample: PerAxis = 1,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
 ) -> Prepared:
     """Takes a snapshot of the weight and bias, to be packed once and used on inputs of any size.
 
-    The options are `conv3d`'s. The result is called as
+    The options are `conv3d`'s, or with `transposed`, `conv_transpose3d`'s. The result is called as
     `op(input, *, history=None, residual=None, out=None, stream=None)`.
 
     With `tune`, the first call for each problem times the candidate kernels, and the process keeps

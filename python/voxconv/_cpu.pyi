@@ -1,8 +1,11 @@
-from voxconv._backends.cpu import blocking, methods
-from voxconv._ops import conv
+from voxconv._backends.cpu import blocking, forms, methods, patching
+from voxconv._ops import conv, norm
 
 class Op:
     def __init__(self, op: conv.Conv, /) -> None: ...
+
+class NormOp:
+    def __init__(self, op: norm.Norm | norm.Statistics, /) -> None: ...
 
 class Costs:
     multiply_add: float
@@ -28,10 +31,22 @@ class Convolution:
     workspace_bytes: int
     def __init__(
         self,
-        op: Op,
+        form: forms.Form,
         isa: InstructionSet,
         method: methods.Method,
         blocking: blocking.Blocking,
     ) -> None: ...
     def pack(self, weight: int, packed: int) -> None: ...
-    def run(self, op: Op, addresses: dict[str, int], packed: int, on_openmp: bool) -> None: ...
+    def run(self, addresses: dict[str, int], packed: int, on_openmp: bool) -> None: ...
+
+class NormPass:
+    workspace_bytes: int
+    def __init__(
+        self, op: NormOp, isa: InstructionSet, patching: patching.Patching, only_measures: bool
+    ) -> None: ...
+    def run(self, op: NormOp, addresses: dict[str, int], on_openmp: bool) -> None: ...
+
+class GroupStatistics:
+    workspace_bytes: int
+    def __init__(self, op: NormOp, isa: InstructionSet, patching: patching.Patching) -> None: ...
+    def run(self, op: NormOp, addresses: dict[str, int], on_openmp: bool) -> None: ...

@@ -1,10 +1,20 @@
-from voxconv._ops import conv
+from voxconv._backends.cuda.norms import Split
+from voxconv._ops import conv, norm
 
 TOOLCHAIN: str
 
 class Op:
     def __init__(self, op: conv.Conv, /) -> None: ...
 
+class NormOp:
+    def __init__(self, op: norm.Norm | norm.Statistics, /) -> None: ...
+
+def launch_norm(
+    op: NormOp, addresses: dict[str, int], split: Split, workspace: int, stream: int
+) -> None: ...
+def launch_statistics(
+    op: NormOp, addresses: dict[str, int], split: Split, workspace: int, stream: int
+) -> None: ...
 def launch(kernel: str, op: Op, addresses: dict[str, int], splits: int, stream: int) -> None: ...
 def launch_experiment(
     op: Op,

@@ -1,9 +1,12 @@
 from collections.abc import Callable, Sequence
 
 # The same interface, though the objects are this module's own.
+from voxconv._cuda import NormOp as NormOp
 from voxconv._cuda import Op as Op
 from voxconv._cuda import launch as launch
 from voxconv._cuda import launch_experiment as launch_experiment
+from voxconv._cuda import launch_norm as launch_norm
+from voxconv._cuda import launch_statistics as launch_statistics
 
 def configure(name: str, max_shared_bytes: int, reverse_order: bool) -> None: ...
 def map(name: str, origin: int, begin: int, end: int, writable: bool) -> int: ...

@@ -13,6 +13,7 @@ from voxconv._arrays.tensor import Tensor
 from voxconv._ops import options
 from voxconv._ops.conv import Epilogue, Geometry
 from voxconv._ops.features import features
+from voxconv._ops.norm import Normalization
 from voxconv._ops.operands import Operands
 from voxconv._runtime import call, path, planning
 
@@ -37,7 +38,7 @@ def change_ops(monkeypatch):
             return change(op), result
 
         monkeypatch.setattr(call, "validate", validate)
-        monkeypatch.setattr("voxconv._runtime.dispatch.convolve", path.Path().convolve)
+        monkeypatch.setattr("voxconv._runtime.dispatch.run", path.Path().run)
 
     original = call.validate
     yield install
@@ -68,16 +69,14 @@ def assert_refused(backend, feature, **keywords):
 
 NEW_FIELDS = {
     "clamp": lambda op: op._replace(epilogue=with_field(op.epilogue, "clamp", None, 6.0)),
-    "upsample": lambda op: op._replace(
-        prologue=with_field(op.prologue, "upsample", (1, 1, 1), (1, 2, 2))
-    ),
-    "transposed": lambda op: op._replace(
-        geometry=with_field(op.geometry, "transposed", False, True)
-    ),
+    "blur": lambda op: op._replace(prologue=with_field(op.prologue, "blur", (1, 1, 1), (1, 2, 2))),
+    "twisted": lambda op: op._replace(geometry=with_field(op.geometry, "twisted", False, True)),
     "noise": lambda op: op._replace(
         epilogue=with_field(op.epilogue, "noise", None, op.destination)
     ),
-    "join": lambda op: op._replace(sources=op.sources * 2),
+    "normed_clamp": lambda op: op._replace(
+        prologue=op.prologue._replace(norms=(with_field(Normalization(), "clamp", None, 6.0),))
+    ),
 }
 
 
@@ -102,8 +101,19 @@ def test_a_new_value_of_an_option_is_refused(backend, monkeypatch, choices, opti
     assert_refused(backend, name, **{option: name})
 
 
+def test_a_new_kind_or_activation_of_a_norm_is_refused(backend, monkeypatch):
+    monkeypatch.setattr(options, "NORM_KINDS", (*options.NORM_KINDS, "l1"))
+    monkeypatch.setattr(options, "ACTIVATIONS", (*options.ACTIVATIONS, "mish"))
+    input, weight, _ = operands()
+    for name, keywords in (("l1", {"kind": "l1"}), ("mish", {"kind": "rms", "activation": "mish"})):
+        with pytest.raises(ValueError, match=f"back end takes {name}"):
+            voxconv.norm(input, **keywords, backend=backend)
+        with pytest.raises(ValueError, match=f"back end takes .*normed_{name}"):
+            voxconv.conv3d(voxconv.Normed(input, **keywords), weight, padding=1, backend=backend)
+
+
 def test_a_new_field_with_a_lowering_is_right_at_once(backend, change_ops, monkeypatch):
-    def in_two_steps(op):
+    def in_two_steps(op, taken_in):
         if not hasattr(op.geometry, "twice"):
             return [op]
         once = op._replace(geometry=Geometry(*op.geometry[:-1]))
@@ -128,7 +138,15 @@ def test_a_new_field_with_a_lowering_is_right_at_once(backend, change_ops, monke
 
 @pytest.mark.parametrize(
     "function",
-    [voxconv.conv3d, voxconv.plan, voxconv.prepare, voxconv.check, voxconv.reference.conv3d],
+    [
+        voxconv.conv3d,
+        voxconv.plan,
+        voxconv.prepare,
+        voxconv.check,
+        voxconv.reference.conv3d,
+        voxconv.conv_transpose3d,
+        voxconv.reference.conv_transpose3d,
+    ],
 )
 def test_every_public_argument_has_a_field_to_go_to(function):
     own = {"device", "tune", "output", "sample"}

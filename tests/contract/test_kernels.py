@@ -1,5 +1,6 @@
 """Every kernel of every back end does all that it declares. The back ends say which they have."""
 
+import dataclasses
 import functools
 import itertools
 
@@ -9,6 +10,7 @@ import pytest
 import voxconv
 from helpers import DTYPES, Arrays, assert_close, assert_exact, channels_last
 from voxconv._backends import BACKEND_NAMES, backend_status, load_backend
+from voxconv._tools.bench.job import map_arrays
 
 KERNELS = [
     pytest.param(name, kernel, marks=pytest.mark.needs(name))
@@ -23,8 +25,14 @@ BUNDLES = [
     {"alpha", "circular", "residual", "silu"},
     {"history", "gelu"},
     {"groups", "alpha", "gelu_tanh"},
+    {"join", "upsample", "folds", "interleaves", "bias", "residual"},
+    {"spacing", "transposed", "groups", "bias"},
+    {"join", "normed_mean", "normed_factor", "normed_scale", "normed_shift", "normed_relu"},
+    {"upsample", "history", "normed_factor", "normed_leaky_relu", "normed_slope"},
 ]
-EXACT = BUNDLES[0]
+EXACT = [BUNDLES[0], *BUNDLES[5:7]]
+# These come with another's option.
+IMPLIED = {"groups", "leaky_relu", "folds", "interleaves", "transposed", "normed_factor"}
 
 
 def calls(features, real):
@@ -36,7 +44,7 @@ def calls(features, real):
     ):
         make, out_dtype = Arrays(dtype, order, real), "float32" if wide else dtype
         call = {
-            "input": make(1, channels, 3, 3, 5),
+            "input": make(1, channels, 3, 3, 6),
             "weight": make(16, channels // groups, 3, 3, 3),
             "groups": groups,
             "padding": "causal",
@@ -46,16 +54,45 @@ def calls(features, real):
         options = {
             "alpha": {"alpha": 0.5},
             "bias": {"bias": make(16, dtype=out_dtype)},
-            "history": {"history": make(1, channels, 1, 3, 5)},
-            "residual": {"residual": make(1, 16, 3, 3, 5, dtype=out_dtype)},
+            "history": {"history": make(1, channels, 1, 3, 6)},
+            "residual": {"residual": make(1, 16, 3, 3, 6, dtype=out_dtype)},
             "slope": {"activation": ("leaky_relu", -0.25)},
             **{name: {"padding_mode": name} for name in ("replicate", "reflect", "circular")},
             **{name: {"activation": name} for name in ("relu", "silu", "gelu", "gelu_tanh")},
         }
-        call["out"] = channels_last(np.empty((1, 16, 3, 3, 5), out_dtype))
-        for feature in sorted(features - {"groups", "leaky_relu"}):
-            call |= options[feature]
+        call["out"] = channels_last(np.empty((1, 16, 3, 3, 6), out_dtype))
+        for feature in sorted(features - IMPLIED):
+            call |= options[feature] if feature in options else around(feature, call, make)
         yield call
+
+
+def around(feature, call, make):
+    """The changes that give a call a feature of its input, and keep the shape of its result."""
+    input, weight, groups = call["input"], call["weight"], call["groups"]
+    if feature == "join":
+        return {"input": (input[:, :3], input[:, 3:])}
+    if feature == "upsample":
+        return {"input": map_arrays(call, lambda x: x[..., :3])["input"], "upsample": (1, 1, 2)}
+    if feature == "spacing":
+        weight = make(input.shape[1], len(weight) // groups, 3, 3, 3)
+        geometry = {
+            "stride": (1, 1, 2),
+            "padding": 1,
+            "output_padding": (0, 0, 1),
+            "transposed": True,
+        }
+        return {"input": input[..., :3], "weight": weight} | geometry
+    norm = {
+        "normed_mean": {"kind": "instance"},
+        "normed_scale": {"scale": make(5)},
+        "normed_shift": {"shift": make(5)},
+        "normed_relu": {"activation": "relu"},
+        "normed_leaky_relu": {"activation": "leaky_relu"},
+        "normed_slope": {"activation": ("leaky_relu", 3)},
+    }[feature]
+    *others, last = input if isinstance(input, tuple) else [input]
+    last = last if isinstance(last, voxconv.Normed) else voxconv.Normed(last, "rms")
+    return {"input": (*others, dataclasses.replace(last, **norm))}
 
 
 @functools.cache
@@ -81,6 +118,6 @@ def test_a_kernel_does_all_that_it_declares(backend, kernel):
     declared = load_backend(backend).kernels()[kernel]
     assert declared <= set().union(*BUNDLES), "a new feature needs a bundle, and an option"
     for bundle in BUNDLES:
-        call = first_call_for(backend, kernel, declared & bundle, real=bundle is not EXACT)
-        judge = assert_exact if bundle is EXACT and not call["fast_math"] else assert_close
+        call = first_call_for(backend, kernel, declared & bundle, real=bundle not in EXACT)
+        judge = assert_exact if bundle in EXACT and not call["fast_math"] else assert_close
         judge(backend, **call, kernel=kernel)

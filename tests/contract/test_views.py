@@ -1,14 +1,19 @@
 """Operands are read and written in place, whatever their strides."""
 
-import mmap
-
 import numpy as np
 import pytest
 
 import voxconv
-from helpers import DTYPES, Arrays, assert_exact, assert_exact_in_each_family, channels_last
-
-MAP_NORESERVE = 0x4000
+from helpers import (
+    DTYPES,
+    Arrays,
+    assert_close,
+    assert_exact,
+    assert_exact_in_each_family,
+    assert_norm_close,
+    channels_last,
+    spread_out,
+)
 
 
 def off_by_one_element(array):
@@ -135,19 +140,6 @@ def test_a_fresh_result_follows_the_memory_order_rule(
         assert result.strides == wanted.strides
 
 
-def spread_out(array, axis, stride):
-    """A copy whose `axis` has the given stride, in memory that is only paid for where touched."""
-    strides = [step // array.itemsize for step in array.strides]
-    strides[axis] = stride
-    size = (stride * array.shape[axis] + array.size) * array.itemsize
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE)
-    view = np.ndarray(
-        array.shape, array.dtype, memory, strides=[s * array.itemsize for s in strides]
-    )
-    view[...] = array
-    return view
-
-
 @pytest.mark.parametrize("dtype", DTYPES[::2])
 @pytest.mark.parametrize("order", ["last", "contiguous"])
 @pytest.mark.parametrize("axis", [1, 2, 3, 4])
@@ -164,6 +156,26 @@ def test_offsets_past_2_to_the_32_elements_at_batch_one(backend, dtype, order, a
     assert_exact_in_each_family(
         backend, input, weight, padding="causal", history=history, residual=residual, out=out
     )
+
+
+@pytest.mark.parametrize("order", ["last", "contiguous"])
+@pytest.mark.parametrize("axis", [0, 1, 2, 3, 4])
+def test_offsets_past_2_to_the_32_elements_around_a_convolution(backend, order, axis):
+    make = Arrays("float32" if axis % 2 else "float16", order)
+
+    def far(*shape):
+        return spread_out(make(*shape), axis, (2**32 // (shape[axis] - 1) + 8) // 8 * 8)
+
+    input, scale, residual, out = (far(2, 8, 2, 2, 8) for _ in range(4))
+    for kind in ("layer", "instance"):
+        assert_norm_close(backend, input, kind, scale, scale, residual=residual, out=out)
+    large = {"residual": far(2, 8, 4, 4, 16), "out": far(2, 8, 4, 4, 16)}
+    weight = far(8, 16, 3, 3, 3)
+    assert_exact_in_each_family(backend, (input, scale), weight, padding=1, upsample=2, **large)
+    normed = input, voxconv.Normed(input, "group", scale, groups=2)
+    assert_close(backend, normed, weight, padding=1, upsample=2, **large)
+    options = {"stride": 2, "groups": 2, "transposed": True}
+    assert_exact_in_each_family(backend, input, far(8, 4, 2, 2, 2), **options, **large)
 
 
 @pytest.mark.parametrize("span", [2**30 - 2**20, 2**30, 2**31])

@@ -143,6 +143,32 @@ def test_a_captured_graph_sees_new_input_on_replay(torch, order, prepared):
     assert_right(result, arrays)
 
 
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_captured_block_sees_new_input_on_replay(torch, order):
+    make = Arrays("bfloat16", order, real=True)
+    source, scale, weight = to_gpu(torch, [make(1, 32, 4, 20, 24), make(32), make(64, 16, 3, 3, 3)])
+    input = torch.zeros_like(source)
+    joined = input, voxconv.Normed(input, "group", scale, groups=8, activation="silu")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = voxconv.conv_transpose3d(joined, weight, stride=2)
+    input.copy_(source)
+    graph.replay()
+    assert voxconv.check(result, joined, weight, stride=2, transposed=True)
+
+
+def test_more_than_2_to_the_31_outputs_after_upsampling(torch):
+    skip_without_memory(torch, 12 << 30)
+    make = integers_on_gpu(torch, "last")
+    input, weight = make((1, 256, 8, 360, 640)), make((256, 256, 1, 3, 3))
+    result = voxconv.conv3d(input, weight, padding=(0, 1, 1), upsample=2)
+    corner = voxconv.reference.conv3d(
+        input[..., -1:, -2:, -2:], weight, padding=(0, 1, 1), upsample=2
+    )
+    found = to_numpy("result", result[..., -2:, -3:, -3:])
+    assert_same(found, corner[..., 1:, 1:].astype(found.dtype))
+
+
 def test_the_workspace_comes_from_pytorchs_allocator(torch):
     tensors = to_gpu(torch, host_arrays(order="contiguous"))
     out = voxconv.conv3d(*tensors, **OPTIONS)

@@ -17,8 +17,9 @@ def on_the_stand_in(*arguments, **environment):
         "cuda/stand_in",
         "contract/test_views.py contract/test_prepare.py contract/test_concurrency.py "
         "contract/test_features.py contract/test_lowering.py tools/test_pitfalls.py",
+        "contract/test_block_properties.py",
     ],
-    ids=["device arrays", "host arrays"],
+    ids=["device arrays", "host arrays", "blocks"],
 )
 def test_the_cuda_back_end_passes_its_tests(files):
     paths = [REPOSITORY / "tests" / name for name in files.split()]

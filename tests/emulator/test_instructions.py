@@ -58,6 +58,7 @@ ONE, TWO, NAN = "0f3F800000", "0f40000000", "0f7FC00000"
         (f"copysign.f32 %r0, 0fBF800000, {TWO};", 0xC0000000),
         (f"max.f32 %r0, {NAN}, {ONE};", 0x3F800000),
         ("ex2.approx.ftz.f32 %r0, 0fC3020000;", 0),
+        ("sqrt.rn.f32 %r0, 0f40000000;", 0x3FB504F3),
         ("ex2.approx.f32 %r0, 0fC3020000;", 0x00080000),
         (f"cvt.sat.f32.f32 %r0, {TWO};", 0x3F800000),
         (f"cvt.rn.f16x2.f32 %r0, {ONE}, {TWO};", 0x3C004000),

@@ -1,7 +1,5 @@
 """Bugs planted in the PTX of the real kernels do not get past the emulator."""
 
-import contextlib
-import itertools
 import json
 import re
 
@@ -9,21 +7,11 @@ import pytest
 from typer.testing import CliRunner
 
 import voxconv
+from emulator.planting import planted, without_nth
 from helpers import Arrays, assert_exact
-from voxconv._backends.base import load_module
 from voxconv._tools.cli import app
 
 pytestmark = pytest.mark.needs("emulator")
-
-
-@contextlib.contextmanager
-def planted(edit):
-    emulator = load_module("_emulator")
-    emulator.set_ptx_editor(edit)
-    try:
-        yield
-    finally:
-        emulator.set_ptx_editor(None)
 
 
 @pytest.mark.parametrize(
@@ -47,16 +35,6 @@ def test_a_planted_bug_changes_all_six_rows(pattern, replacement):
     # The row that drops its bias multiplies by alpha alone, without an fma.
     unchanged = [index for index in range(6) if broken[index] == right[index]]
     assert unchanged == ([3] if pattern.startswith("fma") else [])
-
-
-def without_nth(pattern, nth):
-    """Deletes the nth match in every kernel of a module."""
-
-    def edit_kernel(kernel):
-        counter = itertools.count()
-        return re.sub(pattern, lambda match: match[0] * (next(counter) != nth), kernel)
-
-    return lambda ptx: ".entry".join(map(edit_kernel, ptx.split(".entry")))
 
 
 @pytest.mark.parametrize(

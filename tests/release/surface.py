@@ -1,6 +1,7 @@
 """Lists the public surface as facts, one to a line. A release may add facts, but drop none."""
 
 import inspect
+import re
 
 import numpy as np
 import typer
@@ -51,6 +52,13 @@ def flags(app):
         for each in command.params:
             default = "required" if each.required else f"default {each.default!r}"
             yield from (f"voxconv {name} {spelling}, {default}" for spelling in each.opts)
+
+
+def as_if_required(fact):
+    """An argument or a flag that was required may gain a default: every call still works."""
+    return re.sub(
+        r", default .*", ", required", re.sub(r" = .*(?=\) (at \d+|by keyword)$)", "", fact)
+    )
 
 
 def _keys(value, path):

@@ -25,7 +25,8 @@ STORED = Path(__file__).parent / "3b92c81"
 def test_no_name_argument_flag_or_json_key_has_gone_or_changed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     released = set((STORED / "surface.txt").read_text().splitlines())
-    assert released - {*surface.names(), *surface.flags(app), *surface.json_keys()} == set()
+    facts = {*surface.names(), *surface.flags(app), *surface.json_keys()}
+    assert released - facts - set(map(surface.as_if_required, facts)) == set()
 
 
 def test_the_operators_take_every_call_that_they_took():

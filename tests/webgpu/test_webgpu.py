@@ -10,6 +10,7 @@ from helpers import (
     Arrays,
     assert_exact,
     assert_exact_in_each_family,
+    assert_norm_close,
     assert_same,
     rounded_reference,
     run_command,
@@ -57,6 +58,22 @@ def test_a_problem_past_the_limits_is_split(limits, groups, filters, mode, watch
     assert_exact_in_each_family("webgpu", *arrays, **options)
     assert max(watched.sizes) <= limits[0]
     assert max(map(max, watched.grids)) <= limits[1]
+
+
+@needs_webgpu
+@pytest.mark.parametrize("kind", ["layer", "group", "frames"])
+@pytest.mark.parametrize("limits", [(700, 65535), (9000, 65535), (1 << 20, 1)], ids=str)
+def test_a_norm_past_the_limits_is_split(limits, kind, watched, monkeypatch):
+    monkeypatch.setattr(adapter.open_device(), "limits", adapter.Limits(*limits))
+    make = Arrays(real=True)
+    input, scale, shift = make(2, 6, 4, 6, 9) + 3, make(2, 6, 4, 6, 9), make(1, 3, 2, 2, 3)
+    options = {"kind": "layer"} if kind == "layer" else {"kind": "group", "groups": 2}
+    options |= {"per_frame": kind == "frames", "residual": make(input.shape)}
+    assert_norm_close("webgpu", input, scale=scale, shift=shift, **options)
+    assert max(watched.sizes) <= limits[0]
+    assert max(map(max, watched.grids)) <= limits[1]
+    with pytest.raises(ValueError, match="channels in a norm or a join, but there are 1,000"):
+        voxconv.norm(make(1, 1000, 1, 1, 1), "rms", backend="webgpu")
 
 
 @needs_webgpu

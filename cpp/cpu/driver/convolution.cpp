@@ -28,25 +28,29 @@ Item largest_item(const Method& method, const Blocking& blocking) {
 
 }  // namespace
 
-Convolution::Convolution(const Method& method, const Blocking& blocking)
+Convolution::Convolution(const Method& method, const std::vector<Source>& sources,
+                         const Interleaving& interleaving, const Blocking& blocking)
     : blocking_(blocking),
-      summation_(method, largest_item(method, blocking), !blocking.packs_whole, layout_),
+      summation_(method, sources, interleaving, largest_item(method, blocking),
+                 !blocking.packs_whole, layout_),
       epilogue_(method.sums_pitch(blocking.panels), layout_) {
   const Item largest = largest_item(method, blocking);
   const int pitch = method.sums_pitch(blocking.panels);
   // By the time that sums are redone, the buffers that made them are free.
   ScratchLayout redoing;
   if (method.points() > 1) {
-    direct_.emplace(method.direct(), largest, true, redoing);
+    const Method direct = method.direct(method.problem, std::min(method.channels, method.chunk()));
+    direct_.emplace(direct, sources, interleaving, largest, true, redoing);
     direct_sums_ = redoing.add(largest.tile.extents().product() * pitch);
   }
   layout_.bytes = std::max(layout_.bytes, redoing.bytes);
-  sums_ = layout_.add(summation_.sums_extents(largest.tile).product() * pitch);
+  sums_ =
+      layout_.add(interleaving.places() * summation_.sums_extents(largest.tile).product() * pitch);
   blocking_.threads = static_cast<int>(std::min<int64_t>(blocking.threads, items()));
 }
 
 int64_t Convolution::packed_floats() const {
-  return summation_.packer().offset(method().sets(), 0, 0);
+  return summation_.packed_floats();
 }
 
 int64_t Convolution::workspace_bytes() const {
@@ -89,47 +93,44 @@ void Convolution::pack(const void* weight, float* packed, std::byte* scratch,
       std::clamp<int64_t>(packed_floats() / kFloatsPerThread, 1, blocking_.threads);
   parallel_for(blocks, static_cast<int>(threads), on_openmp, [&](int thread, int64_t index) {
     const Range channels = take_block(index, all_channels, method().channels);
-    const Range panel = take_block(index, method().panels_per_set(), 1);
-    const int set = static_cast<int>(index);
-    const Packer& packer = summation_.packer();
-    packer.pack(weight, method().filters(set, panel), channels,
-                packed + packer.offset(set, panel.first, channels.first),
-                scratch + thread * layout_.bytes);
+    const int panel = take_block(index, method().panels_per_set(), 1).first;
+    summation_.pack(weight, static_cast<int>(index), panel, channels, packed,
+                    scratch + thread * layout_.bytes);
   });
 }
 
-void Convolution::run(const Operands& operands, const float* packed, bool on_openmp) const {
+void Convolution::run(const Arrays& arrays, const float* packed, bool on_openmp) const {
   const int64_t thread_bytes = blocking_.threads * layout_.bytes;
   const Scratch scratch(packed == nullptr ? workspace_bytes() : thread_bytes, blocking_.threads);
   if (packed == nullptr && blocking_.packs_whole) {
     float* whole = Buffer<float>{thread_bytes, workspace_bytes() - thread_bytes}.in(scratch.data());
-    pack(operands.weight, whole, scratch.data(), on_openmp);
+    pack(arrays.operands.weight, whole, scratch.data(), on_openmp);
     packed = whole;
   }
   parallel_for(items(), blocking_.threads, on_openmp, [&](int thread, int64_t index) {
-    run_item(operands, packed, item_at(index), scratch.data() + thread * layout_.bytes);
+    run_item(arrays, packed, item_at(index), scratch.data() + thread * layout_.bytes);
   });
 }
 
-void Convolution::run_item(const Operands& operands, const float* packed, const Item& item,
+void Convolution::run_item(const Arrays& arrays, const float* packed, const Item& item,
                            std::byte* scratch) const {
   const Sums sums{sums_.in(scratch), summation_.sums_extents(item.tile),
                   method().sums_pitch(item.panels.count)};
-  summation_.sum(operands, packed, item, sums.values, scratch);
+  summation_.sum(arrays, packed, item, sums.values, scratch);
   if (direct_ && !method().isa->all_finite(sums.values, sums.extents.product() * sums.pitch)) {
-    redo_non_finite(operands, item, sums, scratch);
+    redo_non_finite(arrays, item, sums, scratch);
   }
-  epilogue_.finish(method(), operands, item.tile, method().filters(item.set, item.panels), sums,
-                   scratch);
+  epilogue_.finish(method(), summation_.interleaving(), arrays.operands, item.tile,
+                   method().filters(item.set, item.panels), sums, scratch);
 }
 
 // Winograd turns an infinity into NaN, which relu would keep. It can also overflow where the true
 // sum does not, and its larger tiles spread a NaN. Only the sums that it spoils are replaced, so
 // that the others do not depend on which item they are in.
-void Convolution::redo_non_finite(const Operands& operands, const Item& item, const Sums& sums,
+void Convolution::redo_non_finite(const Arrays& arrays, const Item& item, const Sums& sums,
                                   std::byte* scratch) const {
   const Sums direct{direct_sums_.in(scratch), item.tile.extents(), sums.pitch};
-  direct_->sum(operands, nullptr, item, direct.values, scratch);
+  direct_->sum(arrays, nullptr, item, direct.values, scratch);
   for_each_line(direct.extents, [&](int n, int z, int p) {
     float* values = sums.line(n, z, p);
     std::transform(values, values + direct.extents[3] * sums.pitch, direct.line(n, z, p), values,

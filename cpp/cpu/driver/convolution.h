@@ -18,13 +18,14 @@ struct Blocking {
 
 class Convolution {
  public:
-  Convolution(const Method& method, const Blocking& blocking);
+  Convolution(const Method& method, const std::vector<Source>& sources,
+              const Interleaving& interleaving, const Blocking& blocking);
 
   int64_t packed_floats() const;
   int64_t workspace_bytes() const;  // Of a call without `packed`.
 
   void pack(const void* weight, float* packed) const;
-  void run(const Operands& operands, const float* packed, bool on_openmp) const;
+  void run(const Arrays& arrays, const float* packed, bool on_openmp) const;
 
  private:
   const Method& method() const { return summation_.method(); }
@@ -32,9 +33,9 @@ class Convolution {
   Item item_at(int64_t index) const;
 
   void pack(const void* weight, float* packed, std::byte* scratch, bool on_openmp) const;
-  void run_item(const Operands& operands, const float* packed, const Item& item,
+  void run_item(const Arrays& arrays, const float* packed, const Item& item,
                 std::byte* scratch) const;
-  void redo_non_finite(const Operands& operands, const Item& item, const Sums& sums,
+  void redo_non_finite(const Arrays& arrays, const Item& item, const Sums& sums,
                        std::byte* scratch) const;
 
   Blocking blocking_;

@@ -11,10 +11,44 @@ constexpr int kRunPositions = 32;
 Epilogue::Epilogue(int largest_pitch, ScratchLayout& layout)
     : bias_(layout.add(largest_pitch)), residual_(layout.add(kRunPositions * largest_pitch)) {}
 
-void Epilogue::finish(const Method& method, const Operands& operands, const Tile& tile,
-                      Filters filters, const Sums& sums, std::byte* scratch) const {
-  const Problem& problem = method.problem;
-  const InstructionSet& isa = *method.isa;
+// Each place in depth and height is a problem of its own, on every so many lines of the output.
+void Epilogue::finish(const Method& method, const Interleaving& interleaving,
+                      const Operands& operands, const Tile& tile, Filters filters, const Sums& sums,
+                      std::byte* scratch) const {
+  const auto [period_d, period_h, period_w] = interleaving.periods;
+  Problem problem = method.problem;
+  for (Layout* layout : {&problem.output, &problem.residual}) {
+    layout->d *= period_d;
+    layout->h *= period_h;
+  }
+  const auto inside = [](int64_t first, int64_t count, int extent) {
+    return Range{static_cast<int>(first), static_cast<int>(std::min(count, extent - first))};
+  };
+  const auto [depth, height, width] = interleaving.outputs;
+  const Range q = inside(int64_t{tile.q.first} * period_w, int64_t{tile.q.count} * period_w, width);
+  for (int d = 0; d < interleaving.places(0); ++d) {
+    for (int h = 0; h < interleaving.places(1); ++h) {
+      const auto moved = [&](const void* data, const Layout& layout) {
+        return data == nullptr ? data : element_at(data, layout.dtype, layout.offset(0, d, h, 0));
+      };
+      Operands own = operands;
+      own.residual = moved(operands.residual, method.problem.residual);
+      own.output = const_cast<void*>(moved(operands.output, method.problem.output));
+      const Tile lines{tile.n, inside(tile.z.first, tile.z.count, ceil_div(depth - d, period_d)),
+                       inside(tile.p.first, tile.p.count, ceil_div(height - h, period_h)), q};
+      const int64_t first = interleaving.first_sum({d, h, 0}, sums.extents.product());
+      const Extents extents = sums.extents.with(3, sums.extents[3] * interleaving.places(2));
+      if (lines.z.count > 0 && lines.p.count > 0) {
+        finish_lines(*method.isa, problem, own, lines, filters,
+                     {sums.values + first * sums.pitch, extents, sums.pitch}, scratch);
+      }
+    }
+  }
+}
+
+void Epilogue::finish_lines(const InstructionSet& isa, const Problem& problem,
+                            const Operands& operands, const Tile& tile, Filters filters,
+                            const Sums& sums, std::byte* scratch) const {
   float* bias = bias_.in(scratch);
   std::fill_n(bias, sums.pitch, 0.0f);
   if (operands.bias != nullptr) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/driver/method.h"
+#include "cpu/driver/phases.h"
 #include "cpu/driver/scratch.h"
 
 namespace voxconv::cpu {
@@ -19,10 +20,14 @@ class Epilogue {
  public:
   Epilogue(int largest_pitch, ScratchLayout& layout);
 
-  void finish(const Method& method, const Operands& operands, const Tile& tile, Filters filters,
-              const Sums& sums, std::byte* scratch) const;
+  // The sums are those of all the phases.
+  void finish(const Method& method, const Interleaving& interleaving, const Operands& operands,
+              const Tile& tile, Filters filters, const Sums& sums, std::byte* scratch) const;
 
  private:
+  void finish_lines(const InstructionSet& isa, const Problem& problem, const Operands& operands,
+                    const Tile& tile, Filters filters, const Sums& sums, std::byte* scratch) const;
+
   Buffer<float> bias_;
   Buffer<float> residual_;
 };

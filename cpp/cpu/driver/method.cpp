@@ -4,30 +4,35 @@
 
 namespace voxconv::cpu {
 
-AxisMethod::AxisMethod(const Axis& axis, int outputs, const InstructionSet& isa)
-    : axis(axis), outputs(outputs), taps(axis.filter) {
+AxisMethod::AxisMethod(const Axis& axis, int outputs, bool doubled, const InstructionSet& isa)
+    : axis(axis), outputs(outputs), doubled(doubled), taps(axis.filter) {
   for (int index = 0; index < kWinogradCount; ++index) {
     const Winograd& algorithm = kWinograd[index];
+    const bool reads_alike = algorithm.doubled == doubled &&
+                             (!doubled || (axis.upsample == 2 && axis.mode != PadMode::kReflect &&
+                                           algorithm.odd_padding == (axis.pad % 2 != 0)));
     if (axis.filter == kWinogradTaps && axis.dilation == 1 && axis.stride == algorithm.stride &&
-        outputs == algorithm.output.rows) {
+        outputs == algorithm.output.rows && reads_alike) {
+      inputs = algorithm.input.columns;
       points = algorithm.input.rows;
       taps = 1;
       transforms = &isa.winograd[index];
     }
   }
-  if (outputs != 1 && transforms == nullptr) {
+  if ((outputs != 1 || doubled) && transforms == nullptr) {
     throw std::invalid_argument("no Winograd algorithm fits this axis");
   }
 }
 
 Method::Method(const Problem& problem, const InstructionSet& isa, Lanes lanes,
-               const std::array<int, 3>& winograd, int channels, int vectors)
+               const std::array<int, 3>& winograd, const std::array<bool, 3>& doubled, int channels,
+               int vectors)
     : problem(problem),
       isa(&isa),
       lanes(lanes),
-      axes{{{problem.d, winograd[0], isa},
-            {problem.h, winograd[1], isa},
-            {problem.w, winograd[2], isa}}},
+      axes{{{problem.d, winograd[0], doubled[0], isa},
+            {problem.h, winograd[1], doubled[1], isa},
+            {problem.w, winograd[2], doubled[2], isa}}},
       channels(channels),
       vectors(vectors) {
   const int all_channels = problem.group_in_channels();
@@ -40,10 +45,13 @@ Method::Method(const Problem& problem, const InstructionSet& isa, Lanes lanes,
   if ((depthwise() && all_channels != 1) || (lanes != Lanes::kFilters && points() > 1)) {
     throw std::invalid_argument("this micro-kernel cannot run the problem");
   }
+  if (problem.history_frames > 0 && doubled != std::array<bool, 3>{}) {
+    throw std::invalid_argument("a history is not stored as an upsampled input is");
+  }
 }
 
-Method Method::direct() const {
-  return {problem, *isa, lanes, {1, 1, 1}, std::min(channels, chunk()), vectors};
+Method Method::direct(const Problem& other, int block_channels) const {
+  return {other, *isa, lanes, {1, 1, 1}, {}, block_channels, vectors};
 }
 
 Filters Method::filters(int set, Range panels) const {

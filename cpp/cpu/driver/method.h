@@ -9,22 +9,28 @@ namespace voxconv::cpu {
 // One axis: by one of Winograd's algorithms, or directly, with its taps left to the micro-kernel.
 struct AxisMethod {
   // `outputs` is how many are computed together, and 1 for the direct method.
-  AxisMethod(const Axis& axis, int outputs, const InstructionSet& isa);
+  AxisMethod(const Axis& axis, int outputs, bool doubled, const InstructionSet& isa);
 
   Axis axis;
   int outputs;
+  bool doubled;    // Whether the algorithm is one that reads an upsampled input as it is stored.
+  int inputs = 0;  // That one of Winograd's tiles reads.
   int points = 1;
   int taps;
   const InstructionSet::Transforms* transforms = nullptr;
+
+  // From one tile's inputs to the next's.
+  int tile_step() const { return doubled ? 1 : outputs * axis.stride; }
 };
 
 struct Method {
   // Throws std::invalid_argument if the problem cannot run this way.
   Method(const Problem& problem, const InstructionSet& isa, Lanes lanes,
-         const std::array<int, 3>& winograd, int channels, int vectors);
+         const std::array<int, 3>& winograd, const std::array<bool, 3>& doubled, int channels,
+         int vectors);
 
-  // The same panels with every axis direct, and blocks of one chunk.
-  Method direct() const;
+  // The same panels with every axis direct, for this problem or for one of its phases.
+  Method direct(const Problem& other, int block_channels) const;
 
   int points() const { return axes[0].points * axes[1].points * axes[2].points; }
   int64_t taps() const { return int64_t{axes[0].taps} * axes[1].taps * axes[2].taps; }

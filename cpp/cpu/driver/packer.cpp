@@ -1,5 +1,7 @@
 #include "cpu/driver/packer.h"
 
+#include <functional>
+
 namespace voxconv::cpu {
 namespace {
 
@@ -8,12 +10,17 @@ constexpr int kGatheredChannels = 8 * kLineFloats;
 
 bool has_contiguous_taps(const Problem& problem) {
   const auto steps_by = [](const Axis& axis, int64_t stride, int64_t expected) {
-    return axis.filter == 1 || stride == expected;
+    return axis.fold.length == 1 && (axis.filter == 1 || stride == expected);
   };
   const Layout& weight = problem.weight;
   return problem.taps() > 1 && steps_by(problem.w, weight.w, 1) &&
          steps_by(problem.h, weight.h, problem.w.filter) &&
          steps_by(problem.d, weight.d, int64_t{problem.h.filter} * problem.w.filter);
+}
+
+// From one of a panel's filters to the next.
+int64_t filter_step(const Method& method) {
+  return method.depthwise() ? method.problem.weight_group : method.problem.weight.n;
 }
 
 }  // namespace
@@ -58,50 +65,82 @@ void Packer::gather(const void* weight, Filters filters, Range channels, float* 
   const Layout& layout = problem.weight;
   const int64_t taps = problem.taps();
   const int width = method_.panel_width();
-  const int64_t filter_step = layout.n * filters.step;
   const int64_t padded_channels = method_.padded(channels.count);
   if (filters.count < width || channels.count < padded_channels) {
     std::fill_n(target, taps * padded_channels * width, 0.0f);
   }
-  const auto load = [&](const Block& block, int64_t offset, float* buffer) {
-    offset += filters.first * layout.n + channels.first * layout.c;
-    method_.isa->load(block, element_at(weight, layout.dtype, offset), buffer);
-  };
-  const auto tap_floats = [&](Range chunk) { return method_.padded(chunk.count) * width; };
-  const auto chunk_start = [&](Range chunk) { return target + chunk.first * taps * width; };
+  const int group_filters = problem.group_out_channels();
+  weight = element_at(weight, layout.dtype,
+                      filters.first / group_filters * problem.weight_group +
+                          filters.first % group_filters * layout.n + channels.first * layout.c);
 
   // Each copy reads along whichever of taps and channels is contiguous in the weight.
-  if (method_.lanes != Lanes::kChannels && has_contiguous_taps(problem)) {
-    constexpr int kChannelsAhead = 4;
-    for_each_block(channels.count, method_.chunk(), [&](Range chunk) {
-      const Block block{layout.dtype,
-                        taps,
-                        filters.count,
-                        1,
-                        filter_step,
-                        tap_floats(chunk),
-                        kChannelsAhead * layout.c};
-      for (int c = 0; c < chunk.count; ++c) {
-        load(block, (chunk.first + c) * layout.c, chunk_start(chunk) + c * width);
-      }
-    });
-    return;
+  if (method_.lanes == Lanes::kChannels || !has_contiguous_taps(problem)) {
+    return gather_by_tap(weight, filters, channels, target);
   }
+  constexpr int kChannelsAhead = 4;
+  for_each_block(channels.count, method_.chunk(), [&](Range chunk) {
+    const Block block{layout.dtype,
+                      taps,
+                      filters.count,
+                      1,
+                      filter_step(method_),
+                      chunk.count * width,
+                      kChannelsAhead * layout.c};
+    for (int c = 0; c < chunk.count; ++c) {
+      method_.isa->load(block, element_at(weight, layout.dtype, (chunk.first + c) * layout.c),
+                        target + (chunk.first * taps + c) * width);
+    }
+  });
+}
+
+// `weight` is at the first of the filters and of the channels.
+void Packer::gather_by_tap(const void* weight, Filters filters, Range channels,
+                           float* target) const {
+  const Problem& problem = method_.problem;
+  const Layout& layout = problem.weight;
+  const int64_t taps = problem.taps(), step = filter_step(method_);
+  const int width = method_.panel_width();
   const Extents filter{{1, problem.d.filter, problem.h.filter, problem.w.filter}};
-  const auto tap_offset = [&](int64_t tap) {
-    return layout.offset(0, tap / filter.product(2), tap / filter[3] % filter[2], tap % filter[3]);
+  // The weight's taps that add up to one of the filter's.
+  const auto folded_into = [&](int64_t tap) {
+    const auto range = [](const Fold& fold, int64_t index) {
+      const int first = fold.first(static_cast<int>(index));
+      return Range{first, fold.end(static_cast<int>(index)) - first};
+    };
+    return Tile{{0, 1},
+                range(problem.d.fold, tap / filter.product(2)),
+                range(problem.h.fold, tap / filter[3] % filter[2]),
+                range(problem.w.fold, tap % filter[3])};
+  };
+  const auto start = [&](const Tile& box) {
+    return layout.offset(0, box.z.first, box.p.first, box.q.first);
   };
   for (int64_t tap = 0; tap < taps; ++tap) {
-    const int64_t offset = tap_offset(tap);
-    const int64_t ahead =
-        tap + 1 < taps ? tap_offset(tap + 1) - offset : channels.count * layout.c - offset;
+    const Tile box = folded_into(tap);
+    const int64_t next = tap + 1 < taps ? start(folded_into(tap + 1)) : channels.count * layout.c;
+    const int64_t ahead = next - start(box);
     for_each_block(channels.count, method_.chunk(), [&](Range chunk) {
-      const Block block = method_.lanes == Lanes::kChannels
-                              ? Block{layout.dtype, filters.count,   chunk.count, filter_step,
-                                      layout.c,     method_.chunk(), ahead}
-                              : Block{layout.dtype, chunk.count, filters.count, layout.c,
-                                      filter_step,  width,       ahead};
-      load(block, offset + chunk.first * layout.c, chunk_start(chunk) + tap * tap_floats(chunk));
+      const Block block =
+          method_.lanes == Lanes::kChannels
+              ? Block{layout.dtype, filters.count,   chunk.count, step,
+                      layout.c,     method_.chunk(), ahead}
+              : Block{layout.dtype, chunk.count, filters.count, layout.c, step, width, ahead};
+      const int64_t floats = method_.padded(chunk.count) * width;
+      float* sums = target + chunk.first * taps * width + tap * floats;
+      const auto load = [&](int t, int r, int s, float* buffer) {
+        const int64_t offset = start(box) + layout.offset(0, t, r, s) + chunk.first * layout.c;
+        method_.isa->load(block, element_at(weight, layout.dtype, offset), buffer);
+      };
+      load(0, 0, 0, sums);
+      for_each_line(box.extents(), [&](int, int t, int r) {
+        for (int s = t + r == 0; s < box.q.count; ++s) {
+          float addend[kLineFloats * kMaxPanelWidth];
+          std::fill_n(addend, floats, 0.0f);
+          load(t, r, s, addend);
+          std::transform(sums, sums + floats, addend, sums, std::plus<>());
+        }
+      });
     });
   }
 }

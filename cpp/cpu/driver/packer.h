@@ -13,6 +13,8 @@ class Packer {
  public:
   Packer(const Method& method, ScratchLayout& layout);
 
+  const Method& method() const { return method_; }
+
   // In the whole packed weight, which is [set][panel][block of channels].
   int64_t offset(int set, int panel, int first_channel) const;
 
@@ -21,10 +23,11 @@ class Packer {
 
  private:
   void gather(const void* weight, Filters filters, Range channels, float* target) const;
+  void gather_by_tap(const void* weight, Filters filters, Range channels, float* target) const;
   void transform(const float* chunk, int channels, float* target, int64_t point_step,
                  std::byte* scratch) const;
 
-  const Method& method_;
+  Method method_;
   Buffer<float> gathered_;
   Buffer<float> stages_[2];
 };

@@ -3,6 +3,7 @@
 #include <limits>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 
 namespace voxconv::cpu {
 namespace {
@@ -10,6 +11,20 @@ namespace {
 // An odd number of cache lines, so that a transform's arrays never compete for one set of a cache.
 int64_t point_step(const Extents& extents, int pitch) {
   return (ceil_div<int64_t>(extents.product() * pitch, kLineFloats) | 1) * kLineFloats;
+}
+
+// Where a phase's first tap lies among those of all the phases, and the step to its next.
+std::pair<int, int> find_taps(const Axis& own, const Axis& all) {
+  const int64_t first = int64_t{all.pad} - own.pad;
+  const int step = own.filter > 1 ? own.dilation / all.dilation : 0;
+  if (first < 0 || first + int64_t{step} * (own.filter - 1) >= all.filter) {
+    throw std::invalid_argument("a phase has taps outside the window");
+  }
+  return {static_cast<int>(first), step};
+}
+
+const void* weight_of(const Phase& phase, const void* weight) {
+  return static_cast<const std::byte*>(weight) + phase.weight_offset;
 }
 
 }  // namespace
@@ -24,7 +39,7 @@ struct Summation::Stage {
   bool accumulate = false;
 };
 
-// What holds for one block of channels.
+// What holds for one block of channels, in one phase.
 struct Summation::Pass {
   std::byte* scratch;
   int panels;
@@ -33,14 +48,34 @@ struct Summation::Pass {
   const float* weights = nullptr;
   int64_t panel_step = 0;
   int64_t point_floats = 0;
+  const int32_t* offsets = nullptr;
   int steps = 0;
 };
 
-Summation::Summation(const Method& method, const Item& largest, bool packs_as_it_goes,
+Summation::Summation(const Method& method, const std::vector<Source>& sources,
+                     const Interleaving& interleaving, const Item& largest, bool packs_as_it_goes,
                      ScratchLayout& layout)
     : method_(method),
-      packer_(method_, layout),
-      reads_in_place_(Window(method_, largest.tile).fits_in_place()) {
+      interleaving_(interleaving),
+      filler_(sources, Window(method_, largest.tile),
+              window_pitch(method.channels, largest.panels.count), layout),
+      reads_in_place_(filler_.only_copies() && Window(method_, largest.tile).fits_in_place()) {
+  if (method.points() > 1 && interleaving.places() > 1) {
+    throw std::invalid_argument("Winograd's sums cannot be interleaved");
+  }
+  int64_t steps = 0, panel_floats = 0;
+  for (const Phase& phase : interleaving.phases) {
+    const Method own = method.points() > 1 ? method : method.direct(phase.problem, method.channels);
+    Term& term = terms_.emplace_back(Packer(own, layout), packed_floats_, steps);
+    for (int axis = 0; axis < 3; ++axis) {
+      std::tie(term.first_tap[axis], term.tap_step[axis]) =
+          find_taps(own.axes[axis].axis, method.axes[axis].axis);
+    }
+    packed_floats_ += term.packer.offset(method.sets(), 0, 0);
+    steps += own.taps() * method.channels;
+    panel_floats = std::max(panel_floats, own.points() * own.point_floats(method.channels));
+  }
+
   const int input_pitch = window_pitch(method.channels, largest.panels.count);
   const int sums_pitch = method.sums_pitch(largest.panels.count);
   Stage stage{Window(method_, largest.tile).extents(), sums_extents(largest.tile)};
@@ -58,10 +93,19 @@ Summation::Summation(const Method& method, const Item& largest, bool packs_as_it
     }
   }
   corners_ = layout.add<int32_t>(stage.sums_extents.product());
-  offsets_ = layout.add<int32_t>(method.taps() * method.channels);
+  offsets_ = layout.add<int32_t>(steps);
   if (packs_as_it_goes) {
-    weights_ =
-        layout.add(largest.panels.count * method.points() * method.point_floats(method.channels));
+    weights_ = layout.add(largest.panels.count * panel_floats);
+  }
+}
+
+void Summation::pack(const void* weight, int set, int panel, Range channels, float* packed,
+                     std::byte* scratch) const {
+  for (size_t phase = 0; phase < terms_.size(); ++phase) {
+    const Term& term = terms_[phase];
+    term.packer.pack(
+        weight_of(interleaving_.phases[phase], weight), method_.filters(set, {panel, 1}), channels,
+        packed + term.packed_offset + term.packer.offset(set, panel, channels.first), scratch);
   }
 }
 
@@ -87,54 +131,73 @@ Summation::Stage Summation::after_transform(const Stage& stage, int axis) const 
   return {stage.input_extents.with(axis + 1, tiles), stage.sums_extents.with(axis + 1, tiles)};
 }
 
-void Summation::sum(const Operands& operands, const float* packed, const Item& item, float* sums,
+void Summation::sum(const Arrays& arrays, const float* packed, const Item& item, float* sums,
                     std::byte* scratch) const {
   const Window window(method_, item.tile);
-  Stage whole{window.extents(), sums_extents(item.tile), window_.in(scratch), sums};
+  Stage whole{window.extents(), sums_extents(item.tile), window_.in(scratch)};
   const Stage innermost = after_transform(after_transform(after_transform(whole, 0), 1), 2);
   const int all_channels = method_.problem.group_in_channels();
   const Range panels = item.panels;
   const int sums_pitch = method_.sums_pitch(panels.count);
-  if (method_.lanes == Lanes::kChannels) {
-    // Dot products write single floats, but the epilogue reads whole vectors.
-    std::fill_n(sums, whole.sums_extents.product() * sums_pitch, 0.0f);
+  const int64_t positions = whole.sums_extents.product();
+  // Dot products write single floats, but the epilogue reads whole vectors.
+  if (method_.lanes == Lanes::kChannels || std::ssize(terms_) < interleaving_.places()) {
+    std::fill_n(sums, interleaving_.places() * positions * sums_pitch, 0.0f);
   }
 
-  Pass pass{};
+  Pass pass{scratch, panels.count, 0, sums_pitch * interleaving_.places(2)};
   for_each_block(all_channels, method_.channels, [&](Range channels) {
     if (channels.first == 0 || channels.count < method_.channels) {
-      pass = {scratch, panels.count, window_pitch(channels.count, panels.count), sums_pitch};
-      pass.point_floats = method_.point_floats(channels.count);
+      pass.input_pitch = window_pitch(channels.count, panels.count);
       index_window(window, innermost, channels.count, pass);
-    }
-    if (packed != nullptr) {
-      pass.weights = packed + packer_.offset(item.set, panels.first, channels.first);
-      pass.panel_step = packer_.offset(0, 1, 0);
-    } else {
-      pass.weights = weights_.in(scratch);
-      pass.panel_step = method_.points() * pass.point_floats;
-      for (int panel = 0; panel < panels.count; ++panel) {
-        packer_.pack(operands.weight, method_.filters(item.set, {panels.first + panel, 1}),
-                     channels, weights_.in(scratch) + panel * pass.panel_step, scratch);
-      }
     }
     const Range inputs =
         method_.depthwise()
             ? Range{panels.first * method_.panel_width(), method_.filters(item.set, panels).count}
             : Range{item.set * all_channels + channels.first, channels.count};
     if (reads_in_place_) {
-      whole.inputs = window.in_place(operands, inputs.first);
+      whole.inputs = window.in_place(arrays.operands, inputs.first);
     } else {
-      window.fill(operands, inputs, pass.input_pitch, window_.in(scratch));
+      filler_.fill(method_, window, arrays, inputs, pass.input_pitch, window_.in(scratch), scratch);
     }
     whole.accumulate = channels.first > 0;
-    descend(pass, 0, whole);
+    for (size_t index = 0; index < terms_.size(); ++index) {
+      const Phase& phase = interleaving_.phases[index];
+      const Term& term = terms_[index];
+      const int steps = method_.lanes == Lanes::kChannels
+                            ? ceil_div(channels.count, method_.chunk())
+                            : channels.count;
+      pass.offsets = offsets_.in(scratch) + term.first_step;
+      pass.steps = static_cast<int>(term.packer.method().taps() * steps);
+      find_weights(weight_of(phase, arrays.operands.weight), packed, item, channels, term, pass);
+      whole.sums = sums + interleaving_.first_sum(phase.place, positions) * sums_pitch;
+      descend(pass, 0, whole);
+    }
   });
+}
+
+void Summation::find_weights(const void* weight, const float* packed, const Item& item,
+                             Range channels, const Term& term, Pass& pass) const {
+  const Packer& packer = term.packer;
+  pass.point_floats = packer.method().point_floats(channels.count);
+  if (packed != nullptr) {
+    pass.weights =
+        packed + term.packed_offset + packer.offset(item.set, item.panels.first, channels.first);
+    pass.panel_step = packer.offset(0, 1, 0);
+    return;
+  }
+  float* weights = weights_.in(pass.scratch);
+  pass.weights = weights;
+  pass.panel_step = method_.points() * pass.point_floats;
+  for (int panel = 0; panel < item.panels.count; ++panel) {
+    packer.pack(weight, method_.filters(item.set, {item.panels.first + panel, 1}), channels,
+                weights + panel * pass.panel_step, pass.scratch);
+  }
 }
 
 // Writes where each position's inputs start, and each step's distance from there.
 void Summation::index_window(const Window& window, const Stage& innermost, int channels,
-                             Pass& pass) const {
+                             const Pass& pass) const {
   const auto floats_to = [&](int64_t n, int64_t d, int64_t h, int64_t w) {
     return static_cast<int32_t>(reads_in_place_
                                     ? method_.problem.input.offset(n, d, h, w)
@@ -151,20 +214,25 @@ void Summation::index_window(const Window& window, const Stage& innermost, int c
     }
   });
 
-  const Extents taps{{1, method_.axes[0].taps, method_.axes[1].taps, method_.axes[2].taps}};
-  int32_t* offsets = offsets_.in(pass.scratch);
-  for_each_block(channels, method_.chunk(), [&](Range chunk) {
-    const int steps = method_.lanes == Lanes::kChannels ? 1 : chunk.count;
-    for_each_line(taps, [&](int, int t, int r) {
-      for (int s = 0; s < taps[3]; ++s) {
-        const int32_t tap = floats_to(0, t * window.axis(0).tap_step, r * window.axis(1).tap_step,
-                                      s * window.axis(2).tap_step);
-        for (int c = 0; c < steps; ++c) {
-          offsets[pass.steps++] = tap + chunk.first + c;
+  for (const Term& term : terms_) {
+    const auto& axes = term.packer.method().axes;
+    const Extents taps{{1, axes[0].taps, axes[1].taps, axes[2].taps}};
+    const auto slot = [&](int axis, int tap) {
+      return (term.first_tap[axis] + tap * term.tap_step[axis]) * window.axis(axis).tap_step;
+    };
+    int32_t* offset = offsets_.in(pass.scratch) + term.first_step;
+    for_each_block(channels, method_.chunk(), [&](Range chunk) {
+      const int steps = method_.lanes == Lanes::kChannels ? 1 : chunk.count;
+      for_each_line(taps, [&](int, int t, int r) {
+        for (int s = 0; s < taps[3]; ++s) {
+          const int32_t tap = floats_to(0, slot(0, t), slot(1, r), slot(2, s));
+          for (int c = 0; c < steps; ++c) {
+            *offset++ = tap + chunk.first + c;
+          }
         }
-      }
+      });
     });
-  });
+  }
 }
 
 void Summation::descend(const Pass& pass, int axis, const Stage& stage) const {
@@ -189,7 +257,7 @@ void Summation::descend(const Pass& pass, int axis, const Stage& stage) const {
       .column_step = in_floats,
       .row_step = in_step,
       .floats = in_floats,
-      .inner = {tiles, along.outputs * along.axis.stride * in_floats, in_floats},
+      .inner = {tiles, along.tile_step() * in_floats, in_floats},
       .outer = {lines, stage.input_extents[axis + 1] * in_floats, tiles * in_floats},
   });
 
@@ -225,7 +293,7 @@ void Summation::multiply(const Pass& pass, const Stage& stage) const {
         .window = stage.inputs + (method_.depthwise() ? panel * width : 0),
         .corners = corners_.in(pass.scratch),
         .positions = static_cast<int>(stage.sums_extents.product()),
-        .offsets = offsets_.in(pass.scratch),
+        .offsets = pass.offsets,
         .steps = pass.steps,
         .panel = weights + panel * pass.panel_step,
         .next_panel =

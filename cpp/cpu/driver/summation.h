@@ -6,8 +6,9 @@
 // one point of an outer axis is live at once, so the bulk of the traffic stays in the L2 cache.
 #pragma once
 
+#include "cpu/driver/fill.h"
 #include "cpu/driver/packer.h"
-#include "cpu/driver/window.h"
+#include "cpu/driver/phases.h"
 
 namespace voxconv::cpu {
 
@@ -21,32 +22,52 @@ struct Item {
 class Summation {
  public:
   // No item may exceed `largest`. The buffers are added to `layout`.
-  Summation(const Method& method, const Item& largest, bool packs_as_it_goes,
+  Summation(const Method& method, const std::vector<Source>& sources,
+            const Interleaving& interleaving, const Item& largest, bool packs_as_it_goes,
             ScratchLayout& layout);
   Summation(const Summation&) = delete;
 
   const Method& method() const { return method_; }
-  const Packer& packer() const { return packer_; }
+  const Interleaving& interleaving() const { return interleaving_; }
+
+  // The whole packed weight has one phase's after another.
+  int64_t packed_floats() const { return packed_floats_; }
+  void pack(const void* weight, int set, int panel, Range channels, float* packed,
+            std::byte* scratch) const;
 
   // A tile's sums fill whole tiles of Winograd's, so they may have more positions than it does.
   Extents sums_extents(const Tile& tile) const;
 
   // Without `packed`, each block of weights is packed where it is used.
-  void sum(const Operands& operands, const float* packed, const Item& item, float* sums,
+  void sum(const Arrays& arrays, const float* packed, const Item& item, float* sums,
            std::byte* scratch) const;
 
  private:
   struct Stage;
   struct Pass;
 
+  // What is kept of a phase.
+  struct Term {
+    Packer packer;
+    int64_t packed_offset;
+    int64_t first_step;                      // In the table of offsets.
+    std::array<int, 3> first_tap, tap_step;  // Among the method's taps.
+  };
+
   int window_pitch(int channels, int panels) const;
   Stage after_transform(const Stage& stage, int axis) const;
-  void index_window(const Window& window, const Stage& innermost, int channels, Pass& pass) const;
+  void index_window(const Window& window, const Stage& innermost, int channels,
+                    const Pass& pass) const;
+  void find_weights(const void* weight, const float* packed, const Item& item, Range channels,
+                    const Term& term, Pass& pass) const;
   void descend(const Pass& pass, int axis, const Stage& stage) const;
   void multiply(const Pass& pass, const Stage& stage) const;
 
   Method method_;
-  Packer packer_;
+  Interleaving interleaving_;
+  std::vector<Term> terms_;  // One for each phase.
+  int64_t packed_floats_ = 0;
+  Filler filler_;
   bool reads_in_place_;
   Buffer<float> window_;
   Buffer<float> point_inputs_[3];

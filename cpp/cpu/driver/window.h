@@ -1,7 +1,6 @@
 // The part of the input that one tile reads, as float32 with channels last.
 //
-// Filling it is the only step that knows about strides, types, padding and the history. It holds
-// each voxel once, however many taps read it.
+// It holds each voxel once, however many taps read it. fill.h puts them there.
 #pragma once
 
 #include "cpu/driver/method.h"
@@ -13,10 +12,10 @@ struct WindowAxis {
   // The slots are the input's own, unless stride and dilation would leave most of those unread.
   WindowAxis(const AxisMethod& method, Range outputs);
 
-  // The index of the input element that belongs in `slot`, or kZeroPadding.
+  // The source index of the element that belongs in `slot`, or kZeroPadding.
   int source(int slot) const;
 
-  Axis axis;
+  Axis axis;  // Under an algorithm for a doubled input, its outputs are that one's tiles.
   int first_output;
   bool skips_gaps;
   int output_step;
@@ -34,18 +33,15 @@ class Window {
     return {{samples_.count, axes_[0].slots, axes_[1].slots, axes_[2].slots}};
   }
 
+  Range samples() const { return samples_; }
+  Range inside() const { return inside_; }
+
   // Whether the input itself can serve as this window and any smaller one. That is worth it where
   // so little is done with each voxel that copying it would take most of the time.
   bool fits_in_place() const;
   const float* in_place(const Operands& operands, int first_channel) const;
 
-  // Each voxel takes `pitch` floats, with zeros after the channels.
-  void fill(const Operands& operands, Range channels, int pitch, float* buffer) const;
-
  private:
-  void fill_line(const void* source, const Layout& layout, int channels, int pitch,
-                 float* line) const;
-
   const Method& method_;
   Range samples_;
   std::array<WindowAxis, 3> axes_;

@@ -2,23 +2,27 @@
 #include "cpu/microkernels/copy.h"
 #include "cpu/microkernels/finish.h"
 #include "cpu/microkernels/multiply.h"
+#include "cpu/microkernels/normalize.h"
 #include "cpu/microkernels/probes.h"
 #include "cpu/microkernels/transform.h"
 
 namespace voxconv::cpu {
 
-static_assert(kWinogradCount == 3);
+static_assert(kWinogradCount == 5);
 
 extern const InstructionSet VOXCONV_ISA = {
     .name = VOXCONV_NAME,
     .tile = kTile,
     .costs = tuning::VOXCONV_TUNING.costs,
     .multiply = {multiply<Lanes::kFilters>, multiply<Lanes::kChannels>, multiply<Lanes::kGroups>},
-    .winograd = {kTransforms<0>, kTransforms<1>, kTransforms<2>},
+    .winograd = {kTransforms<0>, kTransforms<1>, kTransforms<2>, kTransforms<3>, kTransforms<4>},
     .load = load,
     .store = store,
     .finish = finish,
     .all_finite = all_finite,
+    .row_moments = row_moments,
+    .column_moments = column_moments,
+    .normalize = normalize,
     .spin = spin,
     .read = read,
 };

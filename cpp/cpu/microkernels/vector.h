@@ -20,6 +20,7 @@ namespace {
 constexpr RegisterTile kTile = tuning::VOXCONV_TUNING.tile;
 constexpr int kLanes = kTile.lanes;
 constexpr int kQuad = 4;
+static_assert(kLanes * kTile.max_vectors <= kMaxPanelWidth);
 
 template <class Element, int kCount>
 struct VectorType {
@@ -40,6 +41,39 @@ inline typename VectorType<Element, kCount>::Type get(const Element* address) {
 template <int kCount = kLanes, class Element>
 inline void put(Element* address, typename VectorType<Element, kCount>::Type values) {
   *reinterpret_cast<typename VectorType<Element, kCount>::Unaligned*>(address) = values;
+}
+
+inline Integers first_lanes(int count) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return Integers{kLane...} < count;
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
+// The first `count` lanes, with zeros after them. No other element is touched.
+inline Vector get_first(const float* address, int count) {
+#if defined(__AVX512F__)
+  return Vector(_mm512_maskz_loadu_ps((1 << count) - 1, address));
+#elif defined(__AVX2__)
+  return Vector(_mm256_maskload_ps(address, __m256i(first_lanes(count))));
+#else
+  Vector values{};
+  for (int lane = 0; lane < count; ++lane) {
+    values[lane] = address[lane];
+  }
+  return values;
+#endif
+}
+
+inline void put_first(float* address, Vector values, int count) {
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(address, (1 << count) - 1, __m512(values));
+#elif defined(__AVX2__)
+  _mm256_maskstore_ps(address, __m256i(first_lanes(count)), __m256(values));
+#else
+  for (int lane = 0; lane < count; ++lane) {
+    address[lane] = values[lane];
+  }
+#endif
 }
 
 inline Vector splat(float value) {

@@ -8,13 +8,12 @@
 namespace voxconv {
 
 // Replaces each of `count` values by its activation. Every one of them keeps a NaN.
-VOXCONV_INLINE void activate(const Problem& problem, float* values, int count) {
+VOXCONV_INLINE void activate(Activation activation, float slope, float* values, int count) {
   constexpr float kSqrtHalf = 0.70710678f;
   constexpr float kSqrtTwoOverPi = 0.79788456f;
   constexpr float kCubicTerm = 0.044715f;
-  const float slope = problem.slope;
 
-  switch (problem.activation) {
+  switch (activation) {
     case Activation::kNone:
       break;
     case Activation::kRelu:

@@ -3,6 +3,7 @@
 
 #include "common/bindings.h"
 #include "cuda/common/registry.h"
+#include "cuda/norm/norm.h"
 #include "cuda/sm80/pitfalls.h"
 
 namespace voxconv::cuda {
@@ -18,7 +19,7 @@ inline void translate_kernel_error(const std::exception_ptr& thrown, void*) {
 
 inline void bind_kernels(nb::module_& module) {
   using namespace nb::literals;
-  bind_op(module);
+  bind_ops(module);
   nb::register_exception_translator(translate_kernel_error);
 
   module.def(
@@ -31,6 +32,26 @@ inline void bind_kernels(nb::module_& module) {
         launch_by_name(kernel, call);
       },
       "kernel"_a, "op"_a, "addresses"_a, "splits"_a, "stream"_a);
+
+  const auto bind_norm = [&](const char* name, void (*launch)(const norm::Call&)) {
+    module.def(
+        name,
+        [launch](const NormOp& op, const nb::dict& addresses, nb::handle split, uintptr_t workspace,
+                 uintptr_t stream) {
+          using detail::field;
+          const norm::Call call{op.problem,
+                                op.operands(addresses),
+                                {field<int>(split, "channel_lanes"), field<int>(split, "channels"),
+                                 field<int>(split, "slices"), field<bool>(split, "by_frame")},
+                                reinterpret_cast<void*>(workspace),
+                                reinterpret_cast<void*>(stream)};
+          const nb::gil_scoped_release released;
+          launch(call);
+        },
+        "op"_a, "addresses"_a, "split"_a, "workspace"_a, "stream"_a);
+  };
+  bind_norm("launch_norm", norm::launch_norm);
+  bind_norm("launch_statistics", norm::launch_statistics);
 
   module.def(
       "launch_experiment",

@@ -97,7 +97,7 @@ __device__ inline void add_bias_and_store(const Problem& problem, const Operands
   if (operands.bias != nullptr) {
     add_run(run, operands.bias, problem.bias, k * problem.bias.c, count);
   }
-  activate(problem, run.values, kRunLength);
+  activate(problem.activation, problem.slope, run.values, kRunLength);
   store_run(run, operands.output, problem.output, row.output + k * problem.output.c, count);
 }
 

@@ -36,7 +36,7 @@ __device__ float sum_products(const Problem& problem, const Operands& operands, 
       const int h = source_index(problem.h, tap_coordinate(problem.h, at.p, r));
       for (int s = 0; s < problem.w.filter; ++s) {
         const int w = source_index(problem.w, tap_coordinate(problem.w, at.q, s));
-        const Voxel<Element> voxel = find_voxel<Element>(problem, operands, at.n, d, h, w);
+        const Voxel<Element> voxel = find_expanded_voxel<Element>(problem, operands, at.n, d, h, w);
         if (voxel.data == nullptr) {
           continue;
         }

@@ -1,5 +1,5 @@
 // Copies an operand with any strides into the packed, channels-last form that the vector kernels
-// read, applying the padding and the history on the way.
+// read, applying the upsampling, the history and the padding on the way.
 //
 // Row (n, z, p, q) of the output holds the C channels under each tap of the problem's filter, one
 // tap after another, and then zeros up to K. A 1x1x1 filter makes that a change of memory order;
@@ -33,10 +33,10 @@ __device__ Voxel<Bits> voxel_under_tap(const Params& params, const Position& at,
   if (t >= problem.d.filter) {
     return {nullptr, 0};
   }
-  return find_voxel<Bits>(problem, params.operands, at.n,
-                          source_index(problem.d, tap_coordinate(problem.d, at.z, t)),
-                          source_index(problem.h, tap_coordinate(problem.h, at.p, r)),
-                          source_index(problem.w, tap_coordinate(problem.w, at.q, s)));
+  return find_expanded_voxel<Bits>(problem, params.operands, at.n,
+                                   source_index(problem.d, tap_coordinate(problem.d, at.z, t)),
+                                   source_index(problem.h, tap_coordinate(problem.h, at.p, r)),
+                                   source_index(problem.w, tap_coordinate(problem.w, at.q, s)));
 }
 
 template <class Bits>

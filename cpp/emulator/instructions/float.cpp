@@ -75,6 +75,7 @@ void add_float_opcodes(OpcodeTable& table) {
       {"neg", arithmetic<[](float a) { return -a; }>},
       {"rcp", arithmetic<[](float a) { return 1.0f / a; }>},
       {"setp", decode_setp},
+      {"sqrt", arithmetic<[](float a) { return std::sqrt(a); }>},
       {"sub", arithmetic<[](float a, float b) { return a - b; }>},
   });
 }

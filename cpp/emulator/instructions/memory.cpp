@@ -27,7 +27,7 @@ Space take_space(Decoder& decoder) {
 // None of these changes a result when there is no cache and one thread runs at a time.
 void take_hints(Decoder& decoder) {
   while (!decoder
-              .take_any({"ca", "cg", "cs", "lu", "nc", "L2::64B", "L2::128B", "L2::256B",
+              .take_any({"ca", "cg", "cs", "lu", "nc", "wb", "L2::64B", "L2::128B", "L2::256B",
                          "volatile", "relaxed", "acquire", "release", "cta", "gpu", "sys"})
               .empty()) {
   }

@@ -30,8 +30,9 @@ def framework_of(name: str, array: Any, stream: Any = None) -> Framework:
         return Described(array, handle)
     if hasattr(array, "__dlpack__"):
         return Framework(array, handle)
+    hint = " To join arrays, give a tuple." * (name == "input" and isinstance(array, list))
     raise TypeError(
-        f"{name} must be a NumPy, PyTorch or DLPack array, but is a {type(array).__name__}."
+        f"{name} must be a NumPy, PyTorch or DLPack array, but is a {type(array).__name__}.{hint}"
     )
 
 

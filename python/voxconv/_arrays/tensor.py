@@ -93,6 +93,11 @@ class Tensor(NamedTuple):
         aligned = self.aligned and moved % VECTOR_BYTES == 0
         return self._replace(shape=tuple(shape), aligned=aligned, offset=self.offset + moved)
 
+    def stepped(self, corner: Sequence[int], shape: Sequence[int], steps: Sequence[int]) -> Self:
+        """Like `part`, with its elements so many of ours apart. A step may be negative."""
+        strides = tuple(stride * step for stride, step in zip(self.strides, steps, strict=True))
+        return self.part(corner, shape)._replace(strides=strides)
+
     def merged_stride(self, axes: Iterable[int]) -> int | None:
         """The one stride that steps through `axes`, slowest first, or None if there is none."""
         stride, count = 0, 1

@@ -3,7 +3,7 @@
 import abc
 import importlib
 import time
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from voxconv._arrays import Array, Framework, Tensor, host_array
 from voxconv._errors import BackendUnavailable
-from voxconv._ops import Conv, Cost, Features, Peaks
+from voxconv._ops import Conv, Cost, Features, Norm, Op, Peaks, Statistics
 
 # Runs a function, and returns the seconds that its work took.
 Stopwatch: TypeAlias = Callable[[Callable[[], object]], float]
@@ -21,7 +21,7 @@ Addresses: TypeAlias = dict[str, int]  # Of buffers, by name.
 class Step(NamedTuple):
     """One op that lowering left, with its kernel."""
 
-    op: Conv
+    op: Op
     workspace_bytes: int
     summary: str
     reason: str  # Why its kernel ranks first, if it does.
@@ -36,10 +36,12 @@ class Plan:
     candidates: tuple[str, ...]  # Every kernel that can run the problem, the likely fastest first.
     workspace_bytes: int  # Memory beyond the operands and the result, packed weights included.
     cost: Cost
+    steps: tuple[str, ...]  # What runs, in order and in words.
     _summary: str = field(repr=False)
     _reason: str = field(repr=False)
     _steps: tuple[Step, ...] = field(repr=False, compare=False)
-    _buffers: dict[str, Tensor] = field(repr=False, compare=False)  # Operands and temporaries.
+    _buffers: dict[str, Tensor] = field(repr=False, compare=False)  # The operands.
+    _temporaries: dict[str, Tensor] = field(repr=False, compare=False)  # What only steps know.
 
     def __deepcopy__(self, memo: object) -> "Plan":
         return self
@@ -48,10 +50,11 @@ class Plan:
         shown = 4
         others = [name for name in self.candidates if name != self.kernel]
         more = f" and {len(others) - shown} more" if len(others) > shown else ""
+        runs_as = self._summary.replace("\n", "\n" + " " * 12)
         return (
             f"kernel:     {self.kernel}\n"
             f"because:    {self._reason}\n"
-            f"runs as:    {self._summary}\n"
+            f"runs as:    {runs_as}\n"
             f"workspace:  {self.workspace_bytes:,} bytes\n"
             f"others:     {', '.join(others[:shown]) or 'none'}{more}\n"
             f"cost:       {self.cost}"
@@ -84,7 +87,11 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def kernels(self) -> Mapping[str, Features]:
-        """Each kernel's name, and the features that it accepts."""
+        """Each convolution kernel's name, and the features that it accepts."""
+
+    @abc.abstractmethod
+    def norm_kernels(self) -> Mapping[str, Features]:
+        """The same for norms and their statistics, the likely fastest first."""
 
     def kernel_of(self, candidate: str) -> str:
         """For a back end whose candidates' names add a setting to their kernel's."""
@@ -95,7 +102,7 @@ class Backend(abc.ABC):
         """All that a plan depends on beside the op. `device` is `plan`'s argument, and `ordinal`
         the CUDA device that holds the arrays."""
 
-    def from_host(self, op: Conv) -> Conv:
+    def from_host(self, op: Op) -> Op:
         """The op on whatever copies of host arrays the kernels will get."""
         return op
 
@@ -111,8 +118,15 @@ class Backend(abc.ABC):
     def step(self, op: Conv, settings: Any, target: Any, /) -> Step: ...
 
     @abc.abstractmethod
+    def norm_step(self, op: Norm | Statistics, kernel: str, target: Any, /) -> Step: ...
+
+    def workspace_bytes(self, steps: Sequence[Step]) -> int:
+        """For steps that run one after another."""
+        return max(step.workspace_bytes for step in steps)
+
+    @abc.abstractmethod
     def run(self, plan: Plan, addresses: Addresses, context: Context) -> None:
-        """The result is the buffer "out"."""
+        """The result is the buffer "out". The plan's temporaries are the back end's to allocate."""
 
     def refuse_device(self, device: str | None) -> None:
         """For a back end that plans only for what is here."""
@@ -129,7 +143,7 @@ class Backend(abc.ABC):
         copies = {name: packed_copy(array) for name, array in arrays.items()}
         return Snapshot(copies, arrays["weight"].tensor, {})
 
-    def peaks(self, op: Conv, device: str | None) -> Peaks | None:
+    def peaks(self, op: Op, device: str | None) -> Peaks | None:
         """The roofs over the op, on the named device or the present one. None if unknown."""
         return None
 
@@ -142,6 +156,13 @@ def wall_clock(function: Callable[[], object]) -> float:
     start = time.perf_counter()
     function()
     return time.perf_counter() - start
+
+
+def add_host_temporaries(plan: Plan, addresses: Addresses) -> list[Array]:
+    """The addresses that it adds are valid while the list lives."""
+    arrays = {name: host_array(tensor) for name, tensor in plan._temporaries.items()}
+    addresses.update((name, array.address) for name, array in arrays.items())
+    return list(arrays.values())
 
 
 def packed_copy(array: Array) -> Array:

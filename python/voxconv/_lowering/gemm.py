@@ -1,18 +1,17 @@
 """Restates convolutions that are plain GEMMs as such. No operand moves."""
 
-import math
-
 from voxconv._arrays import Tensor
+from voxconv._lowering.lines import BATCH, DEPTH, HEIGHT, WIDTH, merged_into_width
 from voxconv._ops import Axis, Conv, canonical
 from voxconv._scalars import INT_LIMIT
-
-BATCH, DEPTH, HEIGHT, WIDTH = 0, 2, 3, 4
 
 
 def patch_order(op: Conv) -> list[int] | None:
     """If each output has a patch of its own, whose elements are evenly spaced: the weight's axes
     as they lie in that patch, the slowest first. That is how vision transformers give patches."""
     if op.groups > 1 or op.history or op.taps == 1 or op.taps * op.in_channels >= INT_LIMIT:
+        return None
+    if op.is_expanded:
         return None
     if any(a.lo or a.hi or (a.output > 1 and a.stride < a.reach(1)) for a in op.axes):
         return None
@@ -48,10 +47,13 @@ def patches_as_channels(op: Conv) -> list[Conv]:
 def merge_pointwise_axes(op: Conv) -> list[Conv]:
     """Makes one long line of the axes on which each output reads only the input at its place."""
     for outer in (HEIGHT, DEPTH, BATCH):
-        # Across another axis, it would leave the outputs out of order in memory.
-        neighbours = math.prod(op.destination.shape[max(outer + 1, DEPTH) : WIDTH]) == 1
-        if neighbours and _is_pointwise(op, WIDTH) and _is_pointwise(op, outer):
-            op = _merged_into_width(op, outer)
+        pointwise = _is_pointwise(op, WIDTH) and _is_pointwise(op, outer)
+        if pointwise and (merged := merged_into_width(op, op.destination.shape, outer)):
+            axes = (
+                Axis(merged.destination.shape[index]) if index in (outer, WIDTH) else axis
+                for index, axis in enumerate(op.axes, start=DEPTH)
+            )
+            op = merged.with_axes(tuple(axes))
     return [op]
 
 
@@ -61,32 +63,3 @@ def _is_pointwise(op: Conv, index: int) -> bool:
     axis = op.axes[index - DEPTH]
     alone = axis.filter == 1 and axis.lo == axis.hi == 0 and axis.output == axis.input
     return alone and not (index == DEPTH and op.history)
-
-
-def _merged_into_width(op: Conv, outer: int) -> Conv:
-    def extents(tensor: Tensor) -> tuple[int, int]:
-        return tensor.shape[outer], tensor.shape[WIDTH]
-
-    def varies(tensor: Tensor) -> bool:
-        return tensor.buffer != op.weight.buffer and extents(tensor) != (1, 1)
-
-    def merge(tensor: Tensor) -> Tensor:
-        if not varies(tensor):
-            return tensor
-        shape, strides = list(tensor.shape), list(tensor.strides)
-        shape[outer], shape[WIDTH] = 1, length
-        strides[outer], strides[WIDTH] = 0, tensor.merged_stride((outer, WIDTH)) or 0
-        return tensor._replace(shape=tuple(shape), strides=tuple(strides))
-
-    length = math.prod(extents(op.destination))
-    if length >= INT_LIMIT or any(
-        extents(tensor) != extents(op.destination) or tensor.merged_stride((outer, WIDTH)) is None
-        for tensor in filter(varies, op.tensors())
-    ):
-        return op
-    merged = op.map_tensors(merge)
-    axes = tuple(
-        Axis(length) if index == WIDTH else Axis(1) if index == outer else axis
-        for index, axis in enumerate(op.axes, start=DEPTH)
-    )
-    return merged.reading(merged.input, merged.history, axes)

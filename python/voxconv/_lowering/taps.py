@@ -9,7 +9,7 @@ def drop_idle_taps(op: Conv) -> list[Conv]:
     firsts, axes = zip(*map(_trimmed, op.axes), strict=True)
     shape = (*op.weight.shape[:2], *(axis.filter for axis in axes))
     weight = canonical(op.weight.part((0, 0, *firsts), shape))
-    return [op.reading(op.input, op.history, axes)._replace(weight=weight)]
+    return [op.with_axes(axes)._replace(weight=weight)]
 
 
 def _trimmed(axis: Axis) -> tuple[int, Axis]:

@@ -1,24 +1,40 @@
-"""The op: one validated convolution, as lowerings and back ends see it.
+"""One validated convolution, as lowerings and back ends see it.
 
 An optional field's default does nothing. With any other value the field is a *feature*, and only a
 kernel that declares that feature is offered the op. features.py has the rule.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-from voxconv._arrays import Tensor
+from voxconv._arrays import Tensor, ceil_div
+from voxconv._ops.norm import Normalization
+
+UNFOLDED = (1, 0)
 
 
 class Axis(NamedTuple):
-    input: int  # In depth, this counts the history's frames too.
+    input: int  # After upsampling or spacing. In depth, this counts the history's frames too.
     filter: int = 1
     stride: int = 1
     dilation: int = 1
     lo: int = 0  # Padding. Either side is negative where a piece leaves out part of the input.
     hi: int = 0
     padding_mode: str = "zeros"
+    upsample: int = 1  # Each element of the sources counts this many times.
+    # The sources' elements lie this far apart, with zeros between them. On a flipped filter, that
+    # is a transposed convolution.
+    spacing: int = 1
+
+    @property
+    def expansion(self) -> int:
+        return self.upsample * self.spacing
+
+    @property
+    def stored(self) -> int:
+        """The sources' extent, on an axis without a history."""
+        return ceil_div(self.input, self.expansion)
 
     @property
     def padded(self) -> int:
@@ -48,9 +64,19 @@ class Geometry(NamedTuple):
 
 
 class Prologue(NamedTuple):
-    """What happens to the joined sources before they are padded."""
+    """The sources are normalised, joined, upsampled, put after the history, and padded."""
 
     history: Tensor | None = None  # Only the frames that are read.
+    norms: tuple[Normalization, ...] = ()  # One for each source, if any source has one.
+
+
+class Filters(NamedTuple):
+    """How the weight makes the filters, where it is not simply (K, C / groups, T, R, S)."""
+
+    transposed: bool = False  # It is (C, K / groups, T, R, S).
+    # A length and a shift for each axis. Tap j is the sum of the weight's `length` taps from
+    # j * length - shift on.
+    folds: tuple[tuple[int, int], ...] = (UNFOLDED,) * 3
 
 
 class Epilogue(NamedTuple):
@@ -73,6 +99,7 @@ class Conv(NamedTuple):
     prologue: Prologue = Prologue()
     epilogue: Epilogue = Epilogue()
     fast_math: bool = False
+    filters: Filters = Filters()
 
     @property
     def input(self) -> Tensor:
@@ -90,6 +117,22 @@ class Conv(NamedTuple):
     @property
     def history(self) -> Tensor | None:
         return self.prologue.history
+
+    @property
+    def norms(self) -> tuple[Normalization, ...]:
+        return self.prologue.norms or (Normalization(),) * len(self.sources)
+
+    @property
+    def folds(self) -> tuple[tuple[int, int], ...]:
+        return self.filters.folds
+
+    @property
+    def residual(self) -> Tensor | None:
+        return self.epilogue.residual
+
+    @property
+    def is_expanded(self) -> bool:
+        return any(axis.expansion > 1 for axis in self.axes)
 
     @property
     def batch(self) -> int:
@@ -132,47 +175,36 @@ class Conv(NamedTuple):
     def multiply_adds(self) -> int:
         return self.positions * self.out_channels * self.taps * self.group_in_channels
 
-    def tensors(self) -> Iterator[Tensor]:
-        return _tensors(self)
+    @property
+    def filter_shape(self) -> tuple[int, ...]:
+        return self.out_channels, self.group_in_channels, *(axis.filter for axis in self.axes)
 
-    def map_tensors(self, function: Callable[[Tensor], Tensor]) -> "Conv":
-        mapped: Conv = _map_tensors(self, function)
-        return mapped
+    def with_axes(self, axes: tuple[Axis, ...]) -> "Conv":
+        return self._replace(geometry=self.geometry._replace(axes=axes))
 
     def reading(self, input: Tensor, history: Tensor | None, axes: tuple[Axis, ...]) -> "Conv":
         """The op with another description of what lies under its filter."""
         prologue = self.prologue._replace(history=history)
-        geometry = self.geometry._replace(axes=axes)
-        return self._replace(sources=(input,), prologue=prologue, geometry=geometry)
+        return self.with_axes(axes)._replace(sources=(input,), prologue=prologue)
+
+    def writing(self, view: Callable[[Tensor], Tensor]) -> "Conv":
+        """The op on this view of its destination, and of its residual."""
+        epilogue = self.epilogue._replace(residual=self.residual and view(self.residual))
+        return self._replace(destination=view(self.destination), epilogue=epilogue)
 
     def piece(self, corner: tuple[int, ...], extents: tuple[int, ...]) -> "Conv":
-        """The op for one box of outputs, given along N, Z, P and Q."""
+        """The op for one box of outputs, given along N, Z, P and Q.
+
+        One that still has norms or several sources must keep its whole batch.
+        """
 
         def samples(tensor: Tensor) -> Tensor:
             return tensor.part((corner[0], 0, 0, 0, 0), (extents[0], *tensor.shape[1:]))
 
-        def box(tensor: Tensor) -> Tensor:
-            shape = (extents[0], self.out_channels, *extents[1:])
-            return tensor.part((corner[0], 0, *corner[1:]), shape)
-
-        residual = self.epilogue.residual
-        epilogue = self.epilogue._replace(residual=residual and box(residual))
-        axes = tuple(map(Axis.piece, self.axes, corner[1:], extents[1:]))
-        piece = self.reading(samples(self.input), self.history and samples(self.history), axes)
-        return piece._replace(destination=box(self.destination), epilogue=epilogue)
-
-
-def _tensors(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple) and not isinstance(value, Geometry):
-        for item in value:
-            yield from _tensors(item)
-
-
-def _map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
-    if isinstance(value, Tensor):
-        return function(value)
-    if not isinstance(value, tuple):
-        return value
-    return getattr(type(value), "_make", tuple)(_map_tensors(item, function) for item in value)
+        shape = (extents[0], self.out_channels, *extents[1:])
+        piece = self.with_axes(tuple(map(Axis.piece, self.axes, corner[1:], extents[1:])))
+        if extents[0] != self.batch:
+            piece = piece.reading(
+                samples(self.input), self.history and samples(self.history), piece.axes
+            )
+        return piece.writing(lambda tensor: tensor.part((corner[0], 0, *corner[1:]), shape))

@@ -1,20 +1,22 @@
-"""What a convolution must do, whichever kernel runs it, and the least time that takes."""
+"""What an op must do, whichever kernel runs it, and the least time that takes."""
 
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from voxconv._ops.conv import Conv
+from voxconv._ops.norm import Norm, Normalization
+from voxconv._ops.tensors import tensors_of
 
 
 @dataclass(frozen=True)
 class Cost:
     """What `voxconv.plan(...).cost` is. Workspace, packing and Winograd do not change it."""
 
-    ops: int  # 2k - 1 for each output, where k is the taps times the channels of a group.
+    ops: int  # docs/interface.md says how they are counted.
     bytes_read: int  # Each operand, once.
     bytes_written: int
-    units: str  # Whose peak applies: "matrix", or for a depthwise layer "scalar".
+    units: str  # Whose peak applies: "matrix", or for a depthwise layer or a norm "scalar".
 
     def __str__(self) -> str:
         return (
@@ -23,15 +25,32 @@ class Cost:
         )
 
 
-def cost_of(op: Conv) -> Cost:
-    terms = op.taps * op.group_in_channels
-    depthwise = op.groups > 1 and op.group_in_channels == 1
+def cost_of(op: Conv | Norm) -> Cost:
+    outputs = math.prod(op.destination.shape)
+    if isinstance(op, Norm):
+        ops, scalar = outputs * _norm_ops(op.normalization), True
+    else:
+        norms = zip(op.sources, op.norms, strict=True)
+        ops = sum(math.prod(source.shape) * _norm_ops(norm) for source, norm in norms)
+        scalar = op.groups > 1 and op.group_in_channels == 1
+        terms = op.taps * op.group_in_channels
+        if any(axis.spacing > 1 for axis in op.axes):  # Each input meets each tap once.
+            inputs = op.batch * math.prod(axis.stored for axis in op.axes)
+            ops += 2 * inputs * op.out_channels * terms
+        else:
+            ops += outputs * (2 * terms - 1)
     return Cost(
-        ops=math.prod(op.destination.shape) * (2 * terms - 1),
-        bytes_read=sum(tensor.nbytes for tensor in op.tensors()) - op.destination.nbytes,
+        ops=ops,
+        bytes_read=sum(tensor.nbytes for tensor in tensors_of(op)) - op.destination.nbytes,
         bytes_written=op.destination.nbytes,
-        units="scalar" if depthwise else "matrix",
+        units="scalar" if scalar else "matrix",
     )
+
+
+def _norm_ops(norm: Normalization) -> int:
+    """For each element: square, add and multiply; to centre it, add and subtract too."""
+    statistics = 0 if norm.measure is None else 5 if norm.measure.is_centred else 3
+    return statistics + bool(norm.scale) + bool(norm.shift)
 
 
 class Peaks(NamedTuple):

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxconv._arrays import framework_of, to_numpy
-from voxconv._ops.conv import Axis
-from voxconv._ops.operands import Operands
+from voxconv._ops.conv import Axis, Epilogue
+from voxconv._ops.norm import Normalization
+from voxconv._ops.operands import Operands, Part
 from voxconv._ops.options import Options
 from voxconv._ops.shapes import resolve_shapes
 
@@ -20,11 +21,30 @@ class HostCall(NamedTuple):
     options: Options
     axes: tuple[Axis, ...]
     history: NDArray[Any]  # The frames that are read, which may be none.
-    input: NDArray[Any]
-    weight: NDArray[Any]
+    parts: tuple[Part[NDArray[Any]], ...]
+    norms: tuple[Normalization, ...]  # One for each part, without its tensors.
+    weight: NDArray[Any]  # As it was given. A norm has an empty one.
     bias: NDArray[Any] | None  # It broadcasts to the output.
     residual: NDArray[Any] | None
     output_shape: tuple[int, ...]  # In the caller's layout.
+
+    @property
+    def input(self) -> NDArray[Any]:
+        """The first part."""
+        return self.parts[0].input
+
+    @property
+    def in_channels(self) -> int:
+        return sum(part.input.shape[-1] for part in self.parts)
+
+    @property
+    def out_channels(self) -> int:
+        return self.output_shape[-1 if self.options.channels_last else -4]
+
+    @property
+    def last_step(self) -> Epilogue | Normalization:
+        """Whichever has the result's activation."""
+        return self.options.epilogue if self.options.convolves else self.norms[0]
 
     @property
     def extents(self) -> tuple[int, ...]:
@@ -37,19 +57,19 @@ class HostCall(NamedTuple):
 
 
 def with_channels_last(array: NDArray[Any], options: Options) -> NDArray[Any]:
-    if array.ndim == 1:  # A value for each channel.
-        return array.reshape(1, 1, 1, 1, -1)
+    if array.ndim <= 2:  # A value for each channel, or each sample and channel.
+        return np.atleast_2d(array)[:, np.newaxis, np.newaxis, np.newaxis]
     array = array[np.newaxis] if array.ndim == 4 else array
     return array if options.channels_last else np.moveaxis(array, 1, -1)
 
 
 def read_call(options: Options, given: Operands[Any]) -> HostCall:
-    for name in ("input", "weight"):
-        framework_of(name, getattr(given, name))  # It refuses None.
-    arrays = Operands(**{name: to_numpy(name, array) for name, array in given.items()})
-    axes, frames, output_shape = resolve_shapes(options, arrays.map(lambda array: array.shape))
+    framework_of("input", given.input)  # It refuses None.
+    arrays = Operands.named({name: to_numpy(name, array) for name, array in given.items()})
+    axes, frames, shape, norms = resolve_shapes(options, arrays.map(lambda array: array.shape))
     views = arrays.map(lambda array: with_channels_last(array, options))
     history = views.input if views.history is None else views.history
     history = history[:, history.shape[1] - frames :]
-    arrays_read = history, views.input, views.weight, views.bias, views.residual
-    return HostCall(options, axes, *arrays_read, output_shape)
+    parts, weight = tuple(views.parts(len(norms))), views.weight
+    weight = np.empty((0,) * 5) if weight is None else weight
+    return HostCall(options, axes, history, parts, norms, weight, views.bias, views.residual, shape)

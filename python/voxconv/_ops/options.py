@@ -6,18 +6,22 @@ from typing import Any, NamedTuple, Self, SupportsIndex, TypeAlias
 import numpy as np
 
 from voxconv._ops.conv import Epilogue
+from voxconv._ops.norm import Measure, Normalization
 from voxconv._scalars import dtype_name, flag, integer, one_of, real
 
 PADDING_NAMES = ("valid", "same", "causal")
 PADDING_MODES = ("zeros", "replicate", "reflect", "circular")
 ACTIVATIONS = ("relu", "leaky_relu", "silu", "gelu", "gelu_tanh")
 LAYOUTS = ("NCDHW", "NDHWC", "NCTHW", "NTHWC")
+NORM_KINDS = ("rms", "l2", "layer", "group", "instance")
 DEFAULT_SLOPE = 0.01
+MIN_EPS = 2.0**-126  # The least normal float32.
 
 PerAxis: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Padding: TypeAlias = str | SupportsIndex | Sequence[SupportsIndex | Sequence[SupportsIndex]]
 PaddingMode: TypeAlias = str | Sequence[str]
 Activation: TypeAlias = str | tuple[str, float] | None
+NormKeywords: TypeAlias = tuple[Any, ...]  # kind, groups, per_frame, eps and activation.
 
 
 class Options(NamedTuple):
@@ -32,6 +36,12 @@ class Options(NamedTuple):
     fast_math: bool
     # The memory order of a fresh NCDHW result. None leaves it to the input's and the weight's.
     result_channels_last: bool | None
+    upsample: tuple[int, ...]
+    transposed: bool
+    output_padding: tuple[int, ...]
+    # One for each part of the input, without its tensors. The kind "instance" awaits the channels.
+    norms: tuple[Normalization, ...]
+    convolves: bool  # Or else the call is its one norm, with the epilogue's activation.
 
     def result_order(self, rank: int) -> tuple[int, ...]:
         """The axes of a fresh result, from the slowest in memory to the fastest."""
@@ -57,6 +67,11 @@ class Keywords(NamedTuple):
     kernel: str | None = None
     stream: Any = None
     result_channels_last: bool | None = None  # Only voxconv.torch gives this.
+    upsample: PerAxis = 1
+    transposed: bool = False
+    output_padding: PerAxis = 0
+    norms: tuple[NormKeywords | None, ...] = (None,)  # One for each part of the input.
+    convolves: bool = True
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
@@ -65,7 +80,7 @@ class Keywords(NamedTuple):
     def parse(self) -> Options:
         stride = _steps("stride", self.stride)
         modes = _per_axis("padding_mode", self.padding_mode)
-        return Options(
+        options = Options(
             stride=stride,
             padding=_padding(self.padding, stride),
             dilation=_steps("dilation", self.dilation),
@@ -76,11 +91,91 @@ class Keywords(NamedTuple):
             out_dtype=None if self.out_dtype is None else dtype_name(self.out_dtype),
             fast_math=flag("fast_math", self.fast_math),
             result_channels_last=self.result_channels_last,
+            upsample=_factors(self.upsample),
+            transposed=flag("transposed", self.transposed),
+            output_padding=_steps("output_padding", self.output_padding, minimum=0),
+            norms=parse_norms(self.norms),
+            convolves=self.convolves,
         )
+        if options.transposed:
+            _check_transposed(options)
+        elif any(options.output_padding):
+            raise ValueError(
+                f"output_padding={self.output_padding!r} is for a transposed convolution. "
+                "Give transposed=True, or leave it out."
+            )
+        if not self.convolves:
+            _check_norm_alone(options)
+        return options
 
 
-def _steps(what: str, value: Any) -> tuple[int, ...]:
-    return tuple(integer(what, step, 1) for step in _per_axis(what, value))
+def parse_norms(norms: Sequence[NormKeywords | None]) -> tuple[Normalization, ...]:
+    return tuple(Normalization() if each is None else _norm(*each) for each in norms)
+
+
+def _norm(kind: Any, groups: Any, per_frame: Any, eps: Any, activation: Any) -> Normalization:
+    kind = one_of("a norm's kind", kind, NORM_KINDS)
+    if kind == "group" and groups is None:
+        raise ValueError('a norm of kind "group" needs `groups`, the number of its groups.')
+    if kind != "group" and groups is not None:
+        raise ValueError(
+            f'only a norm of kind "group" takes groups, but a {kind!r} one has groups={groups!r}.'
+        )
+    eps = real("eps", eps)
+    if eps != 0 and eps < MIN_EPS:
+        raise ValueError(f"eps must be 0, or at least 2^-126, but is {eps!r}.")
+    count = 1 if groups is None else integer("a norm's groups", groups, 1)
+    # The other kinds' statistics never span two frames.
+    per_frame = flag("per_frame", per_frame) and kind in ("group", "instance")
+    name, slope = _activation(activation)
+    return Normalization(Measure(kind, eps, count, per_frame), activation=name, slope=slope)
+
+
+def _check_norm_alone(options: Options) -> None:
+    plain = Keywords().parse()
+    names = "stride padding dilation groups padding_mode upsample transposed"
+    given = [name for name in names.split() if getattr(options, name) != getattr(plain, name)]
+    if given := given + ["alpha"] * (options.epilogue.alpha != 1):
+        raise ValueError(f"without a weight this is a norm, which takes no {' or '.join(given)}.")
+
+
+def _check_transposed(options: Options) -> None:
+    rules = {
+        f"padding as numbers, and not {options.padding!r}": isinstance(options.padding, str),
+        f"zero padding, and not {options.padding_mode}": options.padding_mode != ("zeros",) * 3,
+        f"its stride to upsample by, and not upsample={options.upsample}": max(options.upsample)
+        > 1,
+    }
+    for rule, broken in rules.items():
+        if broken:
+            raise ValueError(f"a transposed convolution takes {rule}.")
+    for extra, *steps in zip(options.output_padding, options.stride, options.dilation, strict=True):
+        if extra >= max(steps):
+            raise ValueError(
+                "output_padding must be less than the stride or the dilation on each axis, but is "
+                f"{options.output_padding}, with stride {options.stride} and dilation "
+                f"{options.dilation}. To lengthen the output, lower the padding."
+            )
+
+
+def _factors(upsample: Any) -> tuple[int, ...]:
+    """2.0 is taken too, because that is how PyTorch's modules keep a scale factor."""
+
+    def whole(factor: Any) -> Any:
+        if not isinstance(factor, float | np.floating):
+            return factor
+        if not float(factor).is_integer():
+            raise ValueError(
+                f"upsample must be whole numbers, but is {upsample!r}. Libraries disagree on what "
+                "is nearest at other scales, so resize the input first, and convolve that."
+            )
+        return int(factor)
+
+    return _steps("upsample", [whole(factor) for factor in _per_axis("upsample", upsample)])
+
+
+def _steps(what: str, value: Any, minimum: int = 1) -> tuple[int, ...]:
+    return tuple(integer(what, step, minimum) for step in _per_axis(what, value))
 
 
 def _is_sequence(value: object) -> bool:

@@ -44,6 +44,15 @@ def largest_box(
     return box
 
 
+def innermost_box(extents: Sequence[int], positions: int) -> tuple[int, ...]:
+    """One of at most so many positions, which cuts the later axes last."""
+    box = []
+    for extent in reversed(extents):
+        box.append(even_share(extent, positions))
+        positions //= box[-1]
+    return tuple(reversed(box))
+
+
 def all_boxes(
     extents: Sequence[int], box: Sequence[int]
 ) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:

@@ -5,16 +5,18 @@ from typing import Any, TypeGuard
 from voxconv._arrays import Array, Framework, Spec, framework_of, view_of
 from voxconv._arrays.overlap import overlap
 from voxconv._backends.base import Backend, Context, Plan
-from voxconv._ops import Operands, Options
+from voxconv._ops import Norm, Operands, Options
 from voxconv._ops.validate import validate
 
 
 def view_all(framework: Framework, given: Operands[Any]) -> Operands[Array]:
     """Views each array that is given, and checks that all are on one device."""
-    if given.weight is None:
-        raise TypeError("weight must be a NumPy, PyTorch or DLPack array, but is None.")
-    others = [(name, array) for name, array in given.items() if not isinstance(array, Array)]
-    views = given._replace(**{name: view_of(name, each, framework.stream) for name, each in others})
+    views = Operands.named(
+        {
+            name: array if isinstance(array, Array) else view_of(name, array, framework.stream)
+            for name, array in given.items()
+        }
+    )
     placed = [(name, view) for name, view in views.items() if has_memory(view)]
     for name, view in placed[1:]:
         if view.device != placed[0][1].device:
@@ -43,46 +45,50 @@ class Call:
     def __init__(self, options: Options, given: Operands[Any], context: Context) -> None:
         """A snapshot takes the place of the given weight and bias."""
         framework, snapshot = self.context = context
-        given = given._replace(**snapshot.arrays) if snapshot else given
+        given = Operands.named(dict(given.items(), **snapshot.arrays)) if snapshot else given
         self.out: Any = given.out
         self.views = views = view_all(framework, given)
-        self.ordinal = next((view.device for view in views if has_memory(view)), None)
+        self.ordinal = next((view.device for view in views.arrays() if has_memory(view)), None)
         tensors = views.map(lambda view: view.tensor)
         weight = snapshot.original_weight if snapshot else tensors.weight
-        order_from = (tensors.input, weight) if framework.has_strides else ()
+        inputs = [part.input for part in tensors.parts(len(options.norms))]
+        order_from = (*inputs, *filter(None, [weight])) if framework.has_strides else ()
         self.op, self.result = validate(options, tensors, order_from)
         if has_memory(views.out):
             self._check_out(views.out)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.op.destination.shape[0] == 0
 
     def _check_out(self, out: Array) -> None:
         if not out.writable:
             kind = type(self.out).__name__
             raise ValueError(f"out must be writable, but this {kind} is read-only.")
+        op = self.op
+        in_place = (op.residual, op.input) if isinstance(op, Norm) else (op.residual,)
         for name, view in self.views.items():
             if name == "out" or not has_memory(view):
                 continue
-            same_elements = self.op.epilogue.residual == self.op.destination._replace(buffer=name)
-            if same_elements and view.address == out.address:
+            if op.destination._replace(buffer=name) in in_place and view.address == out.address:
                 continue
             if overlap(out.tensor, view.tensor, view.address - out.address):
                 raise ValueError(
                     f"out shares memory with {name}, which would change while it is being read. "
-                    "The only operand that out may be is residual, element for element."
+                    f"The only operand that out may be is {'input or ' * isinstance(op, Norm)}"
+                    "residual, element for element."
                 )
 
     def launch(self, backend: Backend, plan: Plan, out: Array) -> None:
-        arrays = dict(self.views.items(), out=out)
-        for name in plan._buffers.keys() - arrays.keys():
-            arrays[name] = backend.allocate(plan._buffers[name], self.context.framework)
-        addresses = {name: array.address for name, array in arrays.items()}
-        backend.run(plan, addresses, self.context)
+        addresses = {name: array.address for name, array in self.views.items()}
+        backend.run(plan, addresses | {"out": out.address}, self.context)
 
     def run(self, backend: Backend, plan: Plan) -> Any:
         result, out, framework = self.out, self.views.out, self.context.framework
         if out is None:
             result = framework.empty(*self.result)
             out = view_of("out", result, framework.stream)
-        if self.op.batch > 0:
+        if not self.is_empty:
             self.launch(backend, plan, out)
         if out.converted:
             result[...] = out.owner

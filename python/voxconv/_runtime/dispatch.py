@@ -2,17 +2,20 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from voxconv._ops import Keywords, Operands
-from voxconv._runtime.path import convolve
+from voxconv._ops.normed import COMPOUND, unpack
+from voxconv._runtime.path import run
 
 
 def dispatch(keywords: Keywords, given: Operands[Any]) -> Any:
+    if isinstance(given.input, COMPOUND):
+        keywords, given = unpack(keywords, given)
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(given.input, torch.Tensor):
-        return convolve(keywords, given)
+        return run(keywords, given)
     # Tracers, autocast and modes are states of the thread. Only private calls ask for them quickly.
     state = torch._C
     special = (
@@ -26,19 +29,20 @@ def dispatch(keywords: Keywords, given: Operands[Any]) -> Any:
         or given.input.is_meta
     )
     plain, gradients, tracked = (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled(), False
-    for array in given:
+    arrays: Iterable[Any] = given.arrays() if given.others else given
+    for array in arrays:
         if array is not None:
             special = special or type(array) not in plain
             tracked = tracked or (gradients and not special and array.requires_grad)
     if not special and not tracked:
-        return convolve(keywords, given)
+        return run(keywords, given)
 
-    all_tensors = all(array is None or isinstance(array, torch.Tensor) for array in given)
-    if special and all_tensors and given.weight is not None:
+    all_tensors = all(isinstance(array, torch.Tensor) for array in given.arrays())
+    if special and all_tensors and (given.weight is not None or not keywords.convolves):
         from voxconv.torch._operator import call_operator
 
         return call_operator(keywords, given)
-    return _without_gradients(torch, functools.partial(convolve, keywords, given), given)
+    return _without_gradients(torch, functools.partial(run, keywords, given), given)
 
 
 def run_untraced(compute: Callable[[], Any], given: Operands[Any]) -> Any:
@@ -54,14 +58,14 @@ def run_untraced(compute: Callable[[], Any], given: Operands[Any]) -> Any:
     if torch.autograd.forward_ad._current_level >= 0:
         from voxconv.torch._operator import refuse_tangents
 
-        refuse_tangents(given)
+        refuse_tangents(given.arrays())
     return _without_gradients(torch, compute, given)
 
 
 def _without_gradients(torch: Any, compute: Callable[[], Any], given: Operands[Any]) -> Any:
     """Gives compute(). If a backward pass could reach that result, it will fail there."""
     if torch.is_grad_enabled():
-        tracked = [array for array in given if getattr(array, "requires_grad", False)]
+        tracked = [array for array in given.arrays() if getattr(array, "requires_grad", False)]
         if tracked and (given.out is None or isinstance(given.out, torch.Tensor)):
             from voxconv.torch._operator import WithoutBackward
 

@@ -1,4 +1,4 @@
-"""The one path from keywords and arrays to a result. All that convolves goes along it."""
+"""The one path from keywords and arrays to a result. Every call goes along it."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from voxconv._arrays import framework_of
 from voxconv._backends import find_backend
 from voxconv._backends.base import Context, Snapshot
 from voxconv._ops import Keywords, Operands, Options
+from voxconv._ops.options import parse_norms
 from voxconv._runtime.call import Call, require_memory
 from voxconv._runtime.planning import plan_for
 from voxconv._runtime.shortcut import Shortcuts
@@ -23,13 +24,14 @@ class Path:
         self._tune = tune
         self._shortcuts = Shortcuts()
 
-    def convolve(self, keywords: Keywords, given: Operands[Any]) -> Any:
-        varying = (keywords.stream,) if self._options else keywords[:]
+    def run(self, keywords: Keywords, given: Operands[Any]) -> Any:
+        varying = (keywords.stream, keywords.norms) if self._options else keywords[:]
         key, result = self._shortcuts.attempt(varying, given)
         if result is not None:
             return result
 
-        options = self._options or keywords.parse()
+        fixed = self._options
+        options = fixed._replace(norms=parse_norms(keywords.norms)) if fixed else keywords.parse()
         framework = framework_of("input", given.input, keywords.stream)
         with framework.on_stream():
             call = Call(options, given, Context(framework, self._snapshot))
@@ -43,4 +45,4 @@ class Path:
             return call.run(backend, plan)
 
 
-convolve = Path().convolve
+run = Path().run

@@ -1,77 +1,157 @@
 """Lowers an op, and gives each step a kernel that has declared all its features."""
 
 import functools
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from voxconv._arrays import Tensor
-from voxconv._backends.base import Backend, Plan
+from voxconv._backends.base import Backend, Plan, Step
 from voxconv._lowering import lower
-from voxconv._ops import Conv
+from voxconv._ops import Conv, Features, Norm, Op, Statistics, map_tensors, tensors_of
 from voxconv._ops.cost import cost_of
 from voxconv._ops.features import features_of, unaccepted
 from voxconv._scalars import one_of
 
+Chosen = list[tuple[str, Step]]  # Each with its kernel's name.
 
-def check_kernel_name(backend: Backend, kernel: str | None) -> None:
-    if kernel is not None:
+
+def check_kernel_name(backend: Backend, kernel: str | None, convolves: bool = True) -> None:
+    if kernel is not None and convolves:
         name = backend.kernel_of(kernel) if isinstance(kernel, str) else kernel
         one_of(f"a kernel of the {backend.name} back end", name, backend.kernels())
+    elif kernel is not None:
+        one_of(f"a norm kernel of the {backend.name} back end", kernel, backend.norm_kernels())
 
 
 def plan_for(
-    backend: Backend, op: Conv, kernel: str | None, ordinal: int | None, device: str | None = None
+    backend: Backend,
+    op: Conv | Norm,
+    kernel: str | None,
+    ordinal: int | None,
+    device: str | None = None,
 ) -> Plan:
-    check_kernel_name(backend, kernel)
+    check_kernel_name(backend, kernel, isinstance(op, Conv))
     return _plan(backend, op, kernel, ordinal is None, backend.target(ordinal, device))
 
 
 @functools.lru_cache(maxsize=256)
-def _plan(backend: Backend, op: Conv, kernel: str | None, on_host: bool, target: Hashable) -> Plan:
+def _plan(
+    backend: Backend, op: Conv | Norm, kernel: str | None, on_host: bool, target: Hashable
+) -> Plan:
     cost = cost_of(op)
-    if op.batch == 0:
+    if op.destination.shape[0] == 0:
         # Nothing will run, but the kernel is checked as for any other batch.
-        op = op.piece((0, 0, 0, 0), (1, *op.extents[1:]))
-    ops = lower(backend.from_host(op) if on_host else op)
-    ranks = [_rank(backend, each, target) for each in ops]
-    # The step with the most work speaks for the plan.
-    main = max(range(len(ops)), key=lambda index: ops[index].multiply_adds)
-    candidates = tuple(name for name in ranks[main] if all(name in rank for rank in ranks))
-    for each, rank in zip(ops, ranks, strict=True):
-        if kernel is not None and kernel not in rank:
-            reason = unaccepted(each, backend.kernels()[backend.kernel_of(kernel)])
-            raise ValueError(
-                f"kernel {kernel!r} cannot run this problem: "
-                f"{reason or backend.refusal(each, kernel, target)}. "
-                f"These can: {', '.join(map(repr, candidates))}."
-            )
-    chosen = [kernel or next(iter(rank)) for rank in ranks]
-    steps = [backend.step(ops[i], ranks[i][name], target) for i, name in enumerate(chosen)]
-    temporaries = _temporaries(ops)
-    workspace = sum(step.workspace_bytes for step in steps)
+        op = map_tensors(op, lambda t: t._replace(shape=(max(t.shape[0], 1), *t.shape[1:])))
+    ops = lower(backend.from_host(op) if on_host else op, _taken_in(backend))
+    convolutions = [each for each in ops if isinstance(each, Conv)]
+    chosen: dict[Op, tuple[str, Step]] = {}
+    if convolutions:
+        # The step with the most work speaks for the plan.
+        main: Op = (largest := max(convolutions, key=lambda each: each.multiply_adds))
+        candidates, found = _convolve(backend, convolutions, largest, kernel, target)
+        chosen.update(zip(convolutions, found, strict=True))
+    else:
+        main, candidates = ops[-1], _offered(backend, op, backend.norm_kernels())
+    for each in ops:
+        if not isinstance(each, Conv):
+            offered = _offered(backend, each, backend.norm_kernels())
+            name = kernel if kernel in offered and not convolutions else offered[0]
+            chosen[each] = name, backend.norm_step(each, name, target)
+
+    steps, temporaries = [chosen[each][1] for each in ops], _temporaries(ops)
+    words = tuple(_in_words(*chosen[each]) for each in ops)
     return Plan(
-        kernel=chosen[main],
+        kernel=chosen[main][0],
         candidates=candidates,
-        workspace_bytes=workspace + sum(tensor.nbytes for tensor in temporaries.values()),
+        workspace_bytes=backend.workspace_bytes(steps)
+        + sum(t.nbytes for t in temporaries.values()),
         cost=cost,
-        _summary="; then ".join(step.summary for step in steps),
-        _reason="it was asked for" if kernel else steps[main].reason,
+        steps=words,
+        _summary=steps[0].summary if len(steps) == 1 else _listed(words),
+        _reason="it was asked for" if kernel else chosen[main][1].reason,
         _steps=tuple(steps),
-        _buffers={tensor.buffer: tensor for tensor in op.tensors()} | temporaries,
+        _buffers={tensor.buffer: tensor for tensor in tensors_of(op)},
+        _temporaries=temporaries,
     )
 
 
-def _rank(backend: Backend, op: Conv, target: Hashable) -> Mapping[str, Any]:
-    needed, kernels = features_of(op), backend.kernels()
-    offered = frozenset(name for name, accepted in kernels.items() if needed <= accepted)
-    if not offered or not (ranked := backend.rank(op, offered, target)):
-        unknown = ", ".join(sorted(needed.difference(*kernels.values()) or needed))
-        raise ValueError(f"no kernel of the {backend.name} back end takes {unknown}.")
-    return ranked
+@functools.cache
+def _taken_in(backend: Backend) -> Features:
+    return frozenset().union(*backend.kernels().values())
 
 
-def _temporaries(ops: Sequence[Conv]) -> dict[str, Tensor]:
+def _offered(backend: Backend, op: Op, kernels: Mapping[str, Features]) -> tuple[str, ...]:
+    needed = features_of(op)
+    if not (offered := tuple(name for name, accepted in kernels.items() if needed <= accepted)):
+        raise _refusal(backend, needed.difference(*kernels.values()) or needed)
+    return offered
+
+
+def _refusal(backend: Backend, features: Features) -> ValueError:
+    names = ", ".join(sorted(features))
+    return ValueError(f"no kernel of the {backend.name} back end takes {names}.")
+
+
+def _convolve(
+    backend: Backend, ops: Sequence[Conv], main: Conv, kernel: str | None, target: Hashable
+) -> tuple[tuple[str, ...], Chosen]:
+    """The candidates that can run all the ops, and each op's step."""
+
+    # There may be thousands of phases, most of which differ only in where their tensors start.
+    def likeness(op: Conv) -> Conv:
+        return map_tensors(op, lambda tensor: tensor._replace(offset=0)) if len(ops) > 1 else op
+
+    examples = {likeness(op): op for op in ops}
+    ranks: dict[Conv, Mapping[str, Any]] = {}
+    for op in examples.values():
+        ranks[op] = backend.rank(op, _offered(backend, op, backend.kernels()), target)
+        if not ranks[op]:
+            raise _refusal(backend, features_of(op))
+    best_first = ranks[examples[likeness(main)]]
+    candidates = tuple(name for name in best_first if all(name in r for r in ranks.values()))
+    for op, rank in ranks.items():
+        if kernel is not None and kernel not in rank:
+            reason = unaccepted(op, backend.kernels()[backend.kernel_of(kernel)])
+            raise ValueError(
+                f"kernel {kernel!r} cannot run this problem: "
+                f"{reason or backend.refusal(op, kernel, target)}. "
+                f"These can: {', '.join(map(repr, candidates))}."
+            )
+
+    chosen = []
+    for op in ops:
+        name = kernel or next(iter(ranks[examples[likeness(op)]]))
+        if op is main and kernel is None:
+            name = candidates[0]
+        rank = ranks.get(op) or backend.rank(op, (backend.kernel_of(name),), target)
+        chosen.append((name, backend.step(op, rank[name], target)))
+    return candidates, chosen
+
+
+def _temporaries(ops: Sequence[Op]) -> dict[str, Tensor]:
     """Flat memory for each buffer that only the steps know."""
     written = [op.destination for op in ops if op.destination.buffer != "out"]
     ends = sorted(((t.offset + t.bounds()[1]) // t.itemsize, t.buffer, t.dtype) for t in written)
     return {name: Tensor.packed((end,), dtype) for end, name, dtype in ends}
+
+
+def _in_words(kernel: str, step: Step) -> str:
+    op = step.op
+    if isinstance(op, Conv):
+        action = "convolve"
+    elif isinstance(op, Statistics):
+        action = f"measure {op.input.buffer}"
+    elif op.input is None:
+        action = "fill outputs that no tap reaches"
+    else:
+        normalises = op.normalization.measure or op.normalization.factor
+        action = f"{'normalise' if normalises else 'copy'} {op.input.buffer}"
+    if op.destination.buffer != "out":
+        action += f", writing {op.destination.nbytes:,} bytes of {op.destination.buffer},"
+    return f"{action} with {kernel}: {step.summary}"
+
+
+def _listed(words: Sequence[str]) -> str:
+    runs = [(text, len(list(run))) for text, run in itertools.groupby(words)]
+    return "\n".join(f"{count} times: " * (count > 1) + text for text, count in runs)

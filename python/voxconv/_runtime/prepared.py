@@ -6,6 +6,7 @@ from typing import Any, NoReturn, Self
 from voxconv._arrays import framework_of
 from voxconv._backends import find_backend
 from voxconv._ops import Keywords, Operands
+from voxconv._ops.normed import unpack
 from voxconv._ops.shapes import check_weight
 from voxconv._ops.validate import check_dtypes
 from voxconv._runtime.call import require_memory, view_all
@@ -27,6 +28,7 @@ class Prepared:
             views = view_all(framework, Operands(None, weight, bias))
             require_memory(views)
             tensors = views.map(lambda view: view.tensor)
+            assert tensors.weight is not None
             check_dtypes(options, tensors._replace(input=tensors.weight), "weight")
             check_weight(options, tensors.weight.shape, tensors.bias and tensors.bias.shape)
             backend = find_backend(keywords.backend, framework.device)
@@ -46,8 +48,8 @@ class Prepared:
         stream: Any = None,
     ) -> Any:
         keywords = self._keywords if stream is None else self._keywords._replace(stream=stream)
-        given = Operands(input, None, None, history, residual, out)
-        return run_untraced(functools.partial(self._path.convolve, keywords, given), given)
+        keywords, given = unpack(keywords, Operands(input, None, None, history, residual, out))
+        return run_untraced(functools.partial(self._path.run, keywords, given), given)
 
     # It never changes, so it can stand for its own copy. It holds addresses, which cannot travel.
     def __copy__(self) -> Self:

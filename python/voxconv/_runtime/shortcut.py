@@ -14,10 +14,11 @@ from voxconv._arrays import Allocator, plain_framework
 from voxconv._backends.base import Addresses, Backend, Context, Plan
 from voxconv._backends.cpu import threads
 from voxconv._ops import Operands
+from voxconv._ops.operands import OPERAND_NAMES
 from voxconv._runtime.call import Call
 
 CAPACITY = 256
-_READ = [(index, name) for index, name in enumerate(Operands._fields) if name != "out"]
+_READ = [(index, name) for index, name in enumerate(OPERAND_NAMES) if name != "out"]
 
 
 class _Fingerprinters(dict[type, Callable[[Any], tuple[Hashable, int]]]):
@@ -44,6 +45,9 @@ class Shortcuts:
                 if (array := given[index]) is not None:
                     fingerprint, addresses[name] = _fingerprinters[type(array)](array)
                     parts += name, fingerprint
+            for name, array in given.others or ():
+                fingerprint, addresses[name] = _fingerprinters[type(array)](array)
+                parts += name, fingerprint
         except (ValueError, KeyError, RuntimeError):
             return None, None
         key = tuple(parts)
@@ -57,8 +61,7 @@ class Shortcuts:
 
     def learn(self, key: Hashable, call: Call, backend: Backend, plan: Plan) -> None:
         views, (framework, snapshot) = dict(call.views.items()), call.context
-        has_temporaries = plan._buffers.keys() - {*views, "out"}
-        if call.op.batch == 0 or has_temporaries or any(view.converted for view in views.values()):
+        if call.is_empty or any(view.converted for view in views.values()):
             return
         allocate = plain_framework(type(framework.like)).host_allocator(*call.result)
         context = Context(copy.copy(framework), snapshot)

@@ -37,7 +37,7 @@ def tuned_kernel(backend: Backend, call: Call, contenders: Contenders | None = N
     key = (backend, backend.target(call.ordinal, None), call.ordinal, call.op, *(contenders or ()))
     if (winner := _winners.get(key)) is None:
         stopwatch = backend.stopwatch(call.context.framework)
-        if stopwatch is None or call.op.batch == 0:
+        if stopwatch is None or call.is_empty:
             return None
         winner = fastest(contenders or _trials(backend, call), stopwatch)
         if len(_winners) >= MAX_WINNERS:

@@ -1,6 +1,6 @@
 """Runs a PyTorch model's 3-D convolutions on voxconv. See docs/pytorch.md.
 
-Importing this also registers `torch.ops.voxconv.conv3d`, which an exported program may need.
+Importing this also registers the operators in `torch.ops.voxconv`, which an exported program needs.
 """
 
 import voxconv.torch._operator  # noqa: F401

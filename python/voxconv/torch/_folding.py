@@ -15,7 +15,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from voxconv._ops import Keywords, Operands
 from voxconv.torch._eligibility import allows_tf32, why_not_these
 from voxconv.torch._geometry import Geometry, in_depth, sides_of
-from voxconv.torch._operator import example_value, operator_arguments
+from voxconv.torch._operator import example_value
+from voxconv.torch._schemas import operator_arguments
 
 aten = torch.ops.aten
 DEPTH = 2

@@ -1,4 +1,4 @@
-"""The convolution as a PyTorch operator, `torch.ops.voxconv.conv3d`."""
+"""The package's functions as PyTorch operators, in `torch.ops.voxconv`."""
 
 import functools
 from collections.abc import Sequence
@@ -10,50 +10,26 @@ from torch.autograd import forward_ad
 from voxconv._arrays import stream_handle
 from voxconv._arrays.tensor import NUMPY_DTYPES, Tensor, has_channels_innermost, packed_strides
 from voxconv._backends import BACKEND_NAMES
-from voxconv._ops import Axis, Keywords, Operands, Options
-from voxconv._ops.shapes import from_ncdhw, resolve_padding, to_ncdhw
+from voxconv._ops import Keywords, Operands, Options
+from voxconv._ops.layouts import from_ncdhw, to_ncdhw
+from voxconv._ops.shapes import make_axes, resolve_padding, weight_channels
 from voxconv._ops.validate import validate
-from voxconv._runtime.path import convolve
+from voxconv._runtime.path import run
 from voxconv._scalars import dtype_name, one_of
-
-# Exported programs are saved with this schema. It may only gain arguments that have defaults.
-SCHEMA = (
-    "conv3d(Tensor input, Tensor? history, Tensor weight, Tensor? bias, Tensor? residual, "
-    "int[] stride, SymInt[] padding, int[] dilation, int groups, str padding_mode, float alpha, "
-    "str activation, float slope, str layout, ScalarType? out_dtype, bool fast_math, "
-    "bool channels_last, str? backend=None, str? kernel=None, int? stream=None) -> Tensor"
+from voxconv.torch._schemas import (
+    SCHEMAS,
+    by_name,
+    operator_arguments,
+    operator_for,
+    read_keywords,
+    read_operands,
+    spell_operands,
 )
-NAMES = [argument.name for argument in torch._C.parse_schema(SCHEMA).arguments]
-
-_library = torch.library.Library("voxconv", "DEF")
-# The kernels read any strides, so Inductor need not copy an operand to restore those it traced.
-_library.define(SCHEMA, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout))
 
 
-def _by_name(arguments: Sequence[Any]) -> dict[str, Any]:
-    """The dispatcher leaves out those at the end that have their defaults."""
-    return dict(zip(NAMES, arguments, strict=False))
-
-
-def _operands(named: dict[str, Any]) -> Operands[Any]:
-    return Operands._make(map(named.get, Operands._fields))
-
-
-def _keywords(named: dict[str, Any]) -> Keywords:
-    sides, name = named["padding"], named["activation"]
-    respelled = {
-        "padding": (sides[:2], sides[2:4], sides[4:]),
-        "padding_mode": named["padding_mode"].split(","),
-        "activation": {"none": None, "leaky_relu": (name, named["slope"])}.get(name, name),
-        "out_dtype": named["out_dtype"] and dtype_name(named["out_dtype"]),
-        "result_channels_last": named["channels_last"],
-    }
-    return Keywords.among(named | respelled)
-
-
-def _run(*arguments: Any) -> Any:
-    named = _by_name(arguments)
-    return convolve(_keywords(named), _operands(named))
+def _run(operator: str, *arguments: Any) -> Any:
+    named = by_name(operator, arguments)
+    return run(read_keywords(named), read_operands(named))
 
 
 def example_value(size: Any) -> int | None:
@@ -62,10 +38,10 @@ def example_value(size: Any) -> int | None:
     return value
 
 
-def _describe(*arguments: Any) -> Any:
+def _describe(operator: str, *arguments: Any) -> Any:
     """The result, without values. The sizes may be symbolic."""
-    named = _by_name(arguments)
-    given, padding = _operands(named), named["padding"]
+    named = by_name(operator, arguments)
+    given, padding = read_operands(named), named.get("padding", ())
     for name, tensor in given.items():
         if tensor.device != given.input.device:
             raise ValueError(
@@ -73,53 +49,64 @@ def _describe(*arguments: Any) -> Any:
                 f"{name} on {tensor.device}."
             )
     sides = [example_value(side) for side in padding]
-    options = _keywords(named | {"padding": [side or 0 for side in sides]}).parse()
-    shapes: Operands[Any] = given.map(lambda tensor: tuple(map(example_value, tensor.shape)))
+    options = read_keywords(named | {"padding": [side or 0 for side in sides]}).parse()
+    shapes = {name: tuple(map(example_value, tensor.shape)) for name, tensor in given.items()}
     # Sizes that depend on data have no value yet. The kernel checks them when it runs.
-    if all(None not in sizes for sizes in (sides, *filter(None, shapes))):
-        tensors = {
-            name: Tensor.packed(getattr(shapes, name), dtype_name(tensor.dtype))
-            for name, tensor in given.items()
-        }
-        validate(options, Operands(**tensors), ())
+    if all(None not in sizes for sizes in (sides, *shapes.values())):
+        known: dict[str, Any] = shapes
+        tensors = {n: Tensor.packed(known[n], dtype_name(t.dtype)) for n, t in given.items()}
+        validate(options, Operands.named(tensors), ())
 
-    x = to_ncdhw(tuple(given.input.shape), options.channels_last, 1)
-    w = to_ncdhw(tuple(given.weight.shape), options.channels_last, 1)
-    axes = map(Axis, x[2:], w[2:], options.stride, options.dilation, padding[::2], padding[1::2])
-    shape = from_ncdhw((x[0], w[0], *(axis.output for axis in axes)), options.channels_last)
-    shape = shape[-given.input.dim() :]
+    shape = _result_shape(options, given, padding) if options.convolves else given.input.shape
     strides = packed_strides(shape, options.result_order(len(shape)))
-    return given.input.new_empty_strided(shape, strides, dtype=named["out_dtype"])
+    return given.input.new_empty_strided(shape, strides, dtype=named.get("out_dtype"))
+
+
+def _result_shape(options: Options, given: Operands[Any], padding: Sequence[Any]) -> Sequence[Any]:
+    assert given.weight is not None
+    last, weight = options.channels_last, tuple(given.weight.shape)
+    batch, _, *extents = to_ncdhw(tuple(given.input.shape), last, 1)
+    sides = padding[:2], padding[2:4], padding[4:]
+    axes = make_axes(options, extents, to_ncdhw(weight, last, 1)[2:], sides)
+    shape = batch, weight_channels(options, weight)[0], *(axis.output for axis in axes)
+    return from_ncdhw(shape, last)[-given.input.dim() :]
 
 
 def _refuse_backward(*_: Any) -> NoReturn:
     raise RuntimeError(
-        "voxconv.conv3d is for inference, and has no backward pass. Train with "
-        "torch.nn.functional.conv3d, or detach its result."
+        "voxconv is for inference, and has no backward pass. Train with torch.nn.functional, or "
+        "detach its result."
     )
 
 
 def as_autocast(given: Operands[Any], dtype: Any, out_dtype: Any) -> Operands[Any]:
-    """A float32 bias stays so, and so does the residual of a float32 result."""
-    stay_wide = ("bias", "residual") if out_dtype == torch.float32 else ("bias",)
+    """A float32 bias, scale or shift stays so, and so does the residual of a float32 result."""
+    stay_wide = ("bias", "scale", "shift") + ("residual",) * (out_dtype == torch.float32)
 
     def cast(name: str, tensor: Any) -> Any:
-        kept = (torch.float64, torch.float32) if name in stay_wide else (torch.float64,)
+        kept = (torch.float64, torch.float32) if name.endswith(stay_wide) else (torch.float64,)
         eligible = tensor.is_floating_point() and tensor.dtype not in kept
         return tensor.to(dtype) if eligible else tensor
 
-    return Operands(**{name: cast(name, tensor) for name, tensor in given.items()})
+    return Operands.named({name: cast(name, tensor) for name, tensor in given.items()})
 
 
-def _autocast(device: str, *arguments: Any) -> Any:
-    named, dtype = _by_name(arguments), torch.get_autocast_dtype(device)
-    named.update(as_autocast(_operands(named), dtype, named["out_dtype"]).items())
+def _promoted(given: Operands[Any]) -> Operands[Any]:
+    """A norm computes in float32 anyway, so it is cast only where its dtypes disagree."""
+    dtype = given.input.dtype
+    allowed = {"residual": (dtype,)}
+    if all(t.dtype in allowed.get(name, (dtype, torch.float32)) for name, t in given.items()):
+        return given
+    return as_autocast(given, torch.float32, None)
+
+
+def _autocast(operator: str, device: str, *arguments: Any) -> Any:
+    named = by_name(operator, arguments)
+    given, dtype = read_operands(named), torch.get_autocast_dtype(device)
+    cast = _promoted(given) if operator == "norm" else as_autocast(given, dtype, named["out_dtype"])
+    spelled = spell_operands(cast, len(named.get("inputs", (None,))))
     with torch.autocast(device, enabled=False):
-        return torch.ops.voxconv.conv3d(*named.values())
-
-
-# The backward pass is an operator that fails only when it runs, so that a compiler may trace it.
-_library.define("no_backward(Tensor gradient, SymInt[] shape, ScalarType dtype) -> Tensor")
+        return getattr(torch.ops.voxconv, operator)(*map(spelled.get, named, named.values()))
 
 
 def _describe_gradient(gradient: Any, shape: Any, dtype: Any) -> Any:
@@ -127,45 +114,44 @@ def _describe_gradient(gradient: Any, shape: Any, dtype: Any) -> Any:
 
 
 def _remember_inputs(ctx: Any, inputs: Any, output: Any) -> None:
-    ctx.inputs = [(x.shape, x.dtype) if isinstance(x, torch.Tensor) else None for x in inputs]
+    def outline(x: Any) -> Any:
+        if isinstance(x, list):
+            return [outline(item) for item in x]
+        return (x.shape, x.dtype) if isinstance(x, torch.Tensor) else None
+
+    ctx.inputs = outline(list(inputs))
 
 
 def _backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
-    return tuple(
-        torch.ops.voxconv.no_backward(gradient, *ctx.inputs[index]) if needed is True else None
-        for index, needed in enumerate(ctx.needs_input_grad)
+    def of(needed: Any, outline: Any) -> Any:
+        if isinstance(needed, list):
+            return list(map(of, needed, outline))
+        return torch.ops.voxconv.no_backward(gradient, *outline) if needed is True else None
+
+    return tuple(map(of, ctx.needs_input_grad, ctx.inputs))
+
+
+def _register(library: Any, name: str) -> None:
+    # The kernels read any strides, so Inductor need not copy an operand to restore those it traced.
+    library.define(
+        name + SCHEMAS[name], tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout)
+    )
+    library.impl(name, functools.partial(_run, name), "CompositeExplicitAutograd")
+    library.impl(name, functools.partial(_autocast, name, "cpu"), "AutocastCPU")
+    library.impl(name, functools.partial(_autocast, name, "cuda"), "AutocastCUDA")
+    torch.library.register_fake(f"voxconv::{name}", functools.partial(_describe, name), lib=library)
+    torch.library.register_autograd(
+        f"voxconv::{name}", _backward, setup_context=_remember_inputs, lib=library
     )
 
 
-_library.impl("conv3d", _run, "CompositeExplicitAutograd")
-_library.impl("conv3d", functools.partial(_autocast, "cpu"), "AutocastCPU")
-_library.impl("conv3d", functools.partial(_autocast, "cuda"), "AutocastCUDA")
+_library = torch.library.Library("voxconv", "DEF")
+for _name in SCHEMAS:
+    _register(_library, _name)
+# The backward pass is an operator that fails only when it runs, so that a compiler may trace it.
+_library.define("no_backward(Tensor gradient, SymInt[] shape, ScalarType dtype) -> Tensor")
 _library.impl("no_backward", _refuse_backward, "CompositeExplicitAutograd")
-torch.library.register_fake("voxconv::conv3d", _describe, lib=_library)
 torch.library.register_fake("voxconv::no_backward", _describe_gradient, lib=_library)
-torch.library.register_autograd(
-    "voxconv::conv3d", _backward, setup_context=_remember_inputs, lib=_library
-)
-
-
-def operator_arguments(
-    given: Operands[Any], options: Options, sides: Sequence[Sequence[Any]], channels_last: bool
-) -> list[Any]:
-    """All of them up to the back end. `sides` are the padding's, and may be symbolic."""
-    named = {
-        **dict(zip(options.epilogue._fields, options.epilogue, strict=True)),
-        **{name: getattr(given, name) for name in given._fields if name != "out"},
-        "stride": list(options.stride),
-        "padding": [side for pair in sides for side in pair],
-        "dilation": list(options.dilation),
-        "groups": options.groups,
-        "padding_mode": ",".join(options.padding_mode),
-        "layout": "NDHWC" if options.channels_last else "NCDHW",
-        "out_dtype": options.out_dtype and getattr(torch, options.out_dtype),
-        "fast_math": options.fast_math,
-        "channels_last": channels_last,
-    }
-    return [named[name] for name in NAMES[: len(named)]]  # It fails if the schema lacks an option.
 
 
 def lies_channels_last(tensor: Any) -> bool:
@@ -175,7 +161,7 @@ def lies_channels_last(tensor: Any) -> bool:
 def refuse_tangents(arrays: Sequence[Any]) -> None:
     tensors = (array for array in arrays if isinstance(array, torch.Tensor))
     if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
-        raise RuntimeError("voxconv.conv3d is for inference, and has no forward gradients.")
+        raise RuntimeError("voxconv is for inference, and has no forward gradients.")
 
 
 def call_operator(keywords: Keywords, given: Operands[Any]) -> Any:
@@ -189,16 +175,18 @@ def call_operator(keywords: Keywords, given: Operands[Any]) -> Any:
     if options.out_dtype not in (None, *NUMPY_DTYPES):
         raise TypeError(f"out_dtype must be the input's or float32, but is {options.out_dtype}.")
     if forward_ad._current_level >= 0:
-        refuse_tangents(given)
+        refuse_tangents(given.arrays())
     # The operator refuses a weight of another rank.
-    shape = tuple(weight.shape) if weight.dim() == 5 else (1,) * 5
+    shape = tuple(weight.shape) if weight is not None and weight.dim() == 5 else (1,) * 5
     sides = resolve_padding(options, to_ncdhw(shape, options.channels_last, 1)[2:])
     channels_last = options.result_channels_last
     if channels_last is None:
-        channels_last = lies_channels_last(given.input) or lies_channels_last(weight)
+        inputs = [part.input for part in given.parts(len(options.norms))]
+        deciding = inputs if weight is None else [*inputs, weight]
+        channels_last = any(lies_channels_last(tensor) for tensor in deciding)
     arguments = operator_arguments(given, options, sides, channels_last)
     handle = None if stream is None else stream_handle(stream)
-    result = torch.ops.voxconv.conv3d(*arguments, backend, kernel, handle)
+    result = getattr(torch.ops.voxconv, operator_for(options))(*arguments, backend, kernel, handle)
     if out is None:
         return result
     if out.shape != result.shape:

@@ -1,4 +1,4 @@
-"""Device arrays through the real launch code. tests/gpu/test_stand_in.py starts these."""
+"""Device arrays through the real launch code. tests/cuda/test_stand_in.py starts these."""
 
 import contextlib
 import gc
@@ -61,7 +61,7 @@ def test_workspace_is_ordered_on_the_stream_and_nothing_waits(order, byte_offset
     journal = Case(order, byte_offset=byte_offset).conv3d(
         stream=STREAM, kernel="fused_f16_64x64x32"
     )
-    calls = ["cuMemAllocAsync", "launch", "cuMemAllocAsync", "launch", "launch"]
+    calls = ["cuMemAllocAsync"] * 2 + ["launch"] * 3
     assert journal == [f"{call} {STREAM}" for call in (*calls, *["cuMemFreeAsync"] * 2)]
 
 
@@ -126,7 +126,36 @@ def test_another_stream_waits_for_the_snapshot_and_for_the_packed_weights():
     first = op(STREAM)
     assert first[0] == f"cuStreamWaitEvent {STREAM}"
     assert first.index(f"launch {STREAM}") + 1 == first.index(f"cuEventRecord {STREAM}")
-    assert op(OTHER_STREAM)[:2] == [f"cuStreamWaitEvent {OTHER_STREAM}"] * 2
+    other = op(OTHER_STREAM)
+    before_launching = other[: other.index(f"launch {OTHER_STREAM}")]
+    assert before_launching.count(f"cuStreamWaitEvent {OTHER_STREAM}") == 2
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_a_blocks_steps_and_temporaries_are_all_on_the_callers_stream(prepared):
+    make = Arrays(order="contiguous", real=True)
+    host = make(1, 8, 2, 3, 4), make(1, 8, 2, 3, 4), make(8), make(16, 16, 3, 3, 3)
+    first, second, scale, weight = (DeviceArray(array, 0, 48) for array in host)
+    out, options = DeviceArray(make(1, 16, 2, 6, 8), 0, 48), {"padding": 1, "upsample": (1, 2, 2)}
+    input = first, voxconv.Normed(second, "instance", scale)
+    op = voxconv.prepare(weight, **options)
+    op(input, out=out, stream=STREAM)
+    out.values[...] = np.nan
+    take_journal()
+    if prepared:
+        op(input, out=out, stream=STREAM)
+    else:
+        voxconv.conv3d(input, weight, out=out, stream=STREAM, **options)
+    journal = take_journal()
+
+    normed = voxconv.Normed(host[1], "instance", host[2])
+    assert voxconv.check(out.values, (host[0], normed), host[3], **options)
+    assert all(line.endswith(f" {STREAM}") and "Synchronize" not in line for line in journal)
+    assert journal.count(f"cuMemAllocAsync {STREAM}") == journal.count(f"cuMemFreeAsync {STREAM}")
+    # A copy, two launches for statistics and a norm; then four phases, each with its own weight.
+    plan = voxconv.plan(input, weight, out=out, **options)
+    convolutions = sum(step.work.launch_count - 1 for step in plan._steps[3:])
+    assert journal.count(f"launch {STREAM}") == 4 + convolutions + 4 * (not prepared)
 
 
 def test_the_per_thread_stream_of_another_thread_is_another_stream():

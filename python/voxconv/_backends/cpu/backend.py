@@ -5,21 +5,37 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from voxconv._arrays import Tensor, host_array
-from voxconv._backends.base import Addresses, Backend, Context, Plan, Step, load_module
+from voxconv._backends.base import (
+    Addresses,
+    Backend,
+    Context,
+    Plan,
+    Step,
+    add_host_temporaries,
+    load_module,
+)
 from voxconv._backends.cpu.blocking import choose_blocking
 from voxconv._backends.cpu.methods import Method, explain, method_names, ranked_methods
+from voxconv._backends.cpu.patching import choose_patching
 from voxconv._backends.cpu.peaks import measured_peaks
 from voxconv._backends.cpu.threads import num_threads
-from voxconv._ops import Conv, Peaks
+from voxconv._ops import Conv, Norm, Op, Peaks, Statistics
 from voxconv._ops.features import Features, features
 
 if TYPE_CHECKING:
     from voxconv._cpu import InstructionSet
 
-# All methods share one window fill and one epilogue.
+# All methods share one window fill, one packer and one epilogue. A voxel is filled into several
+# windows, so a source's dearer activations are left to a pass that does each once.
 FEATURES = features(
-    "groups history replicate reflect circular "
-    "alpha bias residual relu leaky_relu slope silu gelu gelu_tanh"
+    "groups history replicate reflect circular upsample spacing transposed folds interleaves join "
+    "normed_mean normed_factor normed_scale normed_shift normed_relu normed_leaky_relu "
+    "normed_slope alpha bias residual relu leaky_relu slope silu gelu gelu_tanh"
+)
+WINOGRAD_FEATURES = FEATURES - features("spacing")  # It would multiply the inserted zeros.
+NORM_FEATURES = features(
+    "rms l2 layer group groups per_frame mean factor scale shift residual "
+    "relu leaky_relu slope silu gelu gelu_tanh"
 )
 
 
@@ -31,7 +47,16 @@ def instruction_sets() -> list["InstructionSet"]:
 
 @functools.cache
 def _kernels() -> dict[str, Features]:
-    return {f"{name}_{isa.name}": FEATURES for isa in instruction_sets() for name in method_names()}
+    return {
+        f"{name}_{isa.name}": WINOGRAD_FEATURES if name.startswith("winograd") else FEATURES
+        for isa in instruction_sets()
+        for name in method_names()
+    }
+
+
+@functools.cache
+def _norm_kernels() -> dict[str, "InstructionSet"]:
+    return {f"norm_{isa.name}": isa for isa in instruction_sets()}
 
 
 class CpuBackend(Backend):
@@ -44,6 +69,9 @@ class CpuBackend(Backend):
 
     def kernels(self) -> Mapping[str, Features]:
         return _kernels()
+
+    def norm_kernels(self) -> Mapping[str, Features]:
+        return dict.fromkeys(_norm_kernels(), NORM_FEATURES)
 
     def target(self, ordinal: int | None, device: str | None) -> int:
         self.refuse_device(device)
@@ -59,28 +87,57 @@ class CpuBackend(Backend):
 
     def step(self, op: Conv, settings: tuple["InstructionSet", Method], target: int) -> Step:
         isa, method = settings
-        blocking = choose_blocking(op, isa, method, target)
-        module = load_module("_cpu")
-        native = module.Op(op)
-        convolution = module.Convolution(native, isa, method, blocking)
+        form = method.form(op)
+        blocking = choose_blocking(form, isa, method, target)
+        convolution = load_module("_cpu").Convolution(form, isa, method, blocking)
         filters = min(blocking.panels * method.panel_width(isa), method.set_size(op))
         summary = (
             f"tiles of {'x'.join(map(str, blocking.tile))} positions by {filters} filters, "
-            f"on {blocking.threads} CPU thread{'s' * (blocking.threads > 1)}"
+            f"{f'in {form.places} phases, ' * (form.places > 1)}{_on(blocking.threads)}"
         )
-        work = convolution, native, (isa.lanes, method, op.weight)
+        # Which of its two algorithms a doubled axis gets depends on the padding.
+        weights = tuple((phase.weight, phase.filters) for _, phase in form.phases)
+        parities = tuple(
+            a.lo % 2 * doubled for a, doubled in zip(op.axes, method.doubled, strict=True)
+        )
+        work = convolution, (isa.lanes, method, weights, parities)
         return Step(op, convolution.workspace_bytes, summary, explain(op, isa, method), work)
 
-    def peaks(self, op: Conv, device: str | None) -> Peaks:
+    def norm_step(self, op: Norm | Statistics, kernel: str, target: int) -> Step:
+        module, isa, patching = (
+            load_module("_cpu"),
+            _norm_kernels()[kernel],
+            choose_patching(op, target),
+        )
+        native = module.NormOp(op)
+        if isinstance(op, Statistics) and not op.measure.is_per_position:
+            work = module.GroupStatistics(native, isa, patching)
+        else:
+            work = module.NormPass(native, isa, patching, isinstance(op, Statistics))
+        summary = (
+            f"patches of {patching.positions} positions by {patching.channels} channels, "
+            f"{_on(patching.threads)}"
+        )
+        return Step(op, work.workspace_bytes, summary, "it has the widest vectors", (work, native))
+
+    def peaks(self, op: Op, device: str | None) -> Peaks:
         return measured_peaks(instruction_sets()[0], self.target(None, device))
 
     def run(self, plan: Plan, addresses: Addresses, context: Context) -> None:
         framework, snapshot = context
-        for step in plan._steps:
-            convolution, op, packed_format = step.work
-            packed = snapshot.packed.get(packed_format) if snapshot else None
+        temporaries = plan._temporaries and add_host_temporaries(plan, addresses)
+        for op, _, _, _, (kernel, detail) in plan._steps:
+            if not isinstance(op, Conv):
+                kernel.run(detail, addresses, framework.has_openmp)
+                continue
+            packed = snapshot.packed.get(detail) if snapshot else None
             if snapshot and not packed:
-                packed = host_array(Tensor.packed((convolution.packed_floats,), "float32"))
-                convolution.pack(addresses["weight"] + step.op.weight.offset, packed.address)
-                snapshot.packed[packed_format] = packed
-            convolution.run(op, addresses, packed.address if packed else 0, framework.has_openmp)
+                packed = host_array(Tensor.packed((kernel.packed_floats,), "float32"))
+                kernel.pack(addresses["weight"] + op.weight.offset, packed.address)
+                snapshot.packed[detail] = packed
+            kernel.run(addresses, packed.address if packed else 0, framework.has_openmp)
+        del temporaries
+
+
+def _on(threads: int) -> str:
+    return f"on {threads} CPU thread{'s' * (threads > 1)}"

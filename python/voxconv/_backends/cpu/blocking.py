@@ -4,8 +4,8 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from voxconv._arrays import ceil_div, round_up
-from voxconv._backends.cpu.methods import MAX_PACKED_FLOATS, Method, points
-from voxconv._ops import Axis, Conv
+from voxconv._backends.cpu.forms import Form
+from voxconv._backends.cpu.methods import MAX_PACKED_FLOATS, Method
 from voxconv._ops.tiling import even_share, largest_box, shrink_box
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ ROWS_FOR_FETCHING, ROWS_FOR_PACKING = 72, 240
 ROWS_FOR_THREADS = 24  # Below this, threads rather share out filters than positions.
 
 MAX_FILTERS = 512  # That share one window.
+MAX_SUMS = 1024  # Of one position, in all its phases.
 BLOCK_WEIGHT_FLOATS = 384 << 10  # What an item packs at a time, if it does.
 MAX_REPACKS = 2  # Packing a block this often, in cache, costs less than storing them all.
 
@@ -34,17 +35,19 @@ class Blocking(NamedTuple):
     packs_whole: bool
 
 
-def choose_blocking(op: Conv, isa: "InstructionSet", method: Method, threads: int) -> Blocking:
-    threads = max(1, min(threads, op.multiply_adds // MULTIPLY_ADDS_PER_THREAD))
+def choose_blocking(form: Form, isa: "InstructionSet", method: Method, threads: int) -> Blocking:
+    op = form.op
+    multiply_adds = op.multiply_adds // op.taps * form.taps
+    threads = max(1, min(threads, multiply_adds // MULTIPLY_ADDS_PER_THREAD))
     steps = (1, *method.winograd)
     width = method.panel_width(isa)
     sets, all_panels = method.sets(op), method.panels_per_set(op, isa)
-    channel_floats = width * math.prod(map(points, op.axes, method.winograd))
+    channel_floats = width * method.weights(form)
     padded_channels = round_up(op.group_in_channels, isa.lanes if method.lanes == "channels" else 1)
     can_pack = sets * all_panels * padded_channels * channel_floats <= MAX_PACKED_FLOATS
 
-    most_panels = MAX_FILTERS // width
-    block_floats = method.channels * channel_floats
+    most_panels = min(MAX_FILTERS, MAX_SUMS // form.places) // width
+    block_floats = method.channels * channel_floats // len(form.phases)
     if not can_pack:
         # With a single panel, transforming the window again for each would cost more.
         most_panels = min(most_panels, max(BLOCK_WEIGHT_FLOATS // block_floats, 2))
@@ -57,7 +60,7 @@ def choose_blocking(op: Conv, isa: "InstructionSet", method: Method, threads: in
         return math.prod(map(ceil_div, op.extents, tile))
 
     def fits(tile: tuple[int, ...]) -> bool:
-        floats = _tile_floats(op, method, tile, round_up(panels * width, isa.lanes))
+        floats = _tile_floats(form, method, tile, round_up(panels * width, isa.lanes))
         enough = ROWS_FOR_FETCHING if can_pack else ROWS_FOR_PACKING
         return floats <= (isa.costs.cached_floats if rows(tile) > enough else MAX_TILE_FLOATS)
 
@@ -77,14 +80,16 @@ def choose_blocking(op: Conv, isa: "InstructionSet", method: Method, threads: in
     return Blocking(tile, panels, threads, can_pack and tiles() > MAX_REPACKS)
 
 
-def _tile_floats(op: Conv, method: Method, tile: tuple[int, ...], pitch: int) -> int:
+def _tile_floats(form: Form, method: Method, tile: tuple[int, ...], pitch: int) -> int:
     """The window and the sums, and each again after each axis's transform."""
-    channels = pitch if method.lanes == "groups" else method.channels
-    inputs, sums = [tile[0], *map(Axis.span, op.axes, tile[1:])], list(tile)
-    total = math.prod(inputs) * channels + math.prod(sums) * pitch
-    for index, (axis, outputs) in enumerate(zip(op.axes, method.winograd, strict=True), 1):
+    channels, axes = pitch if method.lanes == "groups" else method.channels, form.op.axes
+    inputs, sums = list(tile), list(tile)
+    for index, (axis, doubled) in enumerate(zip(axes, method.doubled, strict=True), 1):
+        inputs[index] = ceil_div(tile[index], 2) + 2 if doubled else axis.span(tile[index])
+    total = math.prod(inputs) * channels + math.prod(sums) * pitch * form.places
+    for index, outputs in enumerate(method.winograd, 1):
         if outputs > 1:
             inputs[index] = sums[index] = ceil_div(tile[index], outputs)
             floats = math.prod(inputs) * channels + math.prod(sums) * pitch
-            total += points(axis, outputs) * floats
+            total += method.points(form.op)[index - 1] * floats
     return total

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from voxconv._arrays import ceil_div, round_up
+from voxconv._backends.cpu.forms import Form, interleaved, whole
 from voxconv._ops import Axis, Conv
 from voxconv._ops.tiling import even_share
 
@@ -36,11 +37,24 @@ class Method(NamedTuple):
     winograd: tuple[int, ...]
     channels: int
     vectors: int
+    doubled: tuple[bool, ...] = (False, False, False)
 
     @property
     def name(self) -> str:
         is_direct = self.winograd == DIRECT
         return DIRECT_NAMES[self.lanes] if is_direct else _winograd_name(self.winograd)
+
+    def form(self, op: Conv) -> Form:
+        return interleaved(op) if self.winograd == DIRECT else whole(op)
+
+    def points(self, op: Conv) -> list[int]:
+        """Along each axis, the products for one tile. At 1 output, they are the taps."""
+        tiles = zip(op.axes, self.winograd, self.doubled, strict=True)
+        return [a.filter if m == 1 or doubled else a.reach(m) for a, m, doubled in tiles]
+
+    def weights(self, form: Form) -> int:
+        """The packed ones of one filter and channel."""
+        return form.taps if self.winograd == DIRECT else math.prod(self.points(form.op))
 
     def panel_width(self, isa: "InstructionSet") -> int:
         return self.vectors * (1 if self.lanes == "channels" else isa.lanes)
@@ -63,19 +77,9 @@ def _winograd_name(tile: tuple[int, ...]) -> str:
     return f"winograd_{'x'.join(map(str, tile))}"
 
 
-def points(axis: Axis, outputs: int) -> int:
-    """The products for one tile of `outputs` along an axis. At 1 output, they are the taps."""
-    return axis.filter if outputs == 1 else axis.reach(outputs)
-
-
-def weight_floats(op: Conv, winograd: tuple[int, ...]) -> int:
-    filters, channels = op.weight.shape[:2]
-    return filters * channels * math.prod(map(points, op.axes, winograd))
-
-
 def ranked_methods(op: Conv, isa: "InstructionSet") -> list[Method]:
     """Every method that can run the problem, the likely fastest first."""
-    return sorted(_methods(op, isa), key=lambda method: _cycles(op, isa, method))
+    return sorted(_methods(op, isa), key=lambda method: _cycles(method.form(op), isa, method))
 
 
 def explain(op: Conv, isa: "InstructionSet", method: Method) -> str:
@@ -84,25 +88,41 @@ def explain(op: Conv, isa: "InstructionSet", method: Method) -> str:
         return f"each filter has one channel, so a vector holds {isa.lanes} groups"
     if method.lanes == "channels":
         return f"{op.group_out_channels} filters would leave most of a vector empty"
+    if (form := method.form(op)).places > 1:
+        return f"its {form.places} phases share a window, and have {form.taps} taps between them"
     if method.winograd == DIRECT:
         fits = any(len(_tiles(axis, op.fast_math)) > 1 for axis in op.axes)
         return f"Winograd {'would cost more than it saves' if fits else 'fits none of the axes'}"
     outputs = math.prod(method.winograd)
-    products = math.prod(map(points, op.axes, method.winograd))
+    products = math.prod(method.points(op))
     return f"it takes {products} products for {outputs} outputs, and not {outputs * op.taps}"
 
 
 def _methods(op: Conv, isa: "InstructionSet") -> Iterator[Method]:
     filters, channels = op.group_out_channels, op.group_in_channels
+    direct = _block_channels(channels, interleaved(op).most_taps, MAX_CHANNELS)
     if channels == 1 and op.groups > 1:
         yield Method("groups", DIRECT, 1, _panel_vectors(ceil_div(op.groups, isa.lanes), isa))
     if filters <= MAX_DOT_FILTERS:
-        block = min(channels, round_up(_block_channels(op, DIRECT), CHUNK))
+        block = min(channels, round_up(direct, CHUNK))
         yield Method("channels", DIRECT, block, even_share(filters, isa.max_vectors))
     vectors = _panel_vectors(ceil_div(filters, isa.lanes), isa)
+    yield Method("filters", DIRECT, direct, vectors)
     for tile in itertools.product(*(_tiles(axis, op.fast_math) for axis in op.axes)):
-        if tile == DIRECT or _taps_left(op, tile) <= MAX_PRODUCTS // CHUNK:
-            yield Method("filters", tile, _block_channels(op, tile), vectors)
+        if tile != DIRECT and (taps := _taps_left(op, tile)) <= MAX_PRODUCTS // CHUNK:
+            doubled = tuple(
+                m == 2 and _is_doubled(op, a) for a, m in zip(op.axes, tile, strict=True)
+            )
+            method = Method("filters", tile, channels, vectors, doubled)
+            large = op.out_channels * channels * method.weights(whole(op)) > MAX_PACKED_FLOATS
+            most = MAX_CHANNELS_OF_LARGE_WEIGHT if large else MAX_CHANNELS
+            yield method._replace(channels=_block_channels(channels, taps, most))
+
+
+def _is_doubled(op: Conv, axis: Axis) -> bool:
+    """Whether each element of the padded axis is one of a pair of copies."""
+    in_pairs = axis.upsample == 2 and axis.padding_mode != "reflect" and not op.history
+    return in_pairs and axis.stride == 1
 
 
 def _tiles(axis: Axis, fast_math: bool) -> tuple[int, ...]:
@@ -115,12 +135,10 @@ def _taps_left(op: Conv, winograd: tuple[int, ...]) -> int:
     return math.prod(axis.filter for axis, m in zip(op.axes, winograd, strict=True) if m == 1)
 
 
-def _block_channels(op: Conv, winograd: tuple[int, ...]) -> int:
-    channels, taps = op.group_in_channels, _taps_left(op, winograd)
+def _block_channels(channels: int, taps: int, most: int) -> int:
     if taps > MAX_PRODUCTS:
         return 1
-    large = winograd != DIRECT and weight_floats(op, winograd) > MAX_PACKED_FLOATS
-    limit = min(MAX_PRODUCTS // taps, MAX_CHANNELS_OF_LARGE_WEIGHT if large else MAX_CHANNELS)
+    limit = min(MAX_PRODUCTS // taps, most)
     return min(channels, even_share(ceil_div(channels, CHUNK), limit // CHUNK) * CHUNK)
 
 
@@ -132,26 +150,31 @@ def _panel_vectors(needed: int, isa: "InstructionSet") -> int:
     return min(range(1, isa.max_vectors + 1), key=cost)
 
 
-def _cycles(op: Conv, isa: "InstructionSet", method: Method) -> float:
-    channels, costs = op.group_in_channels, isa.costs
+def _cycles(form: Form, isa: "InstructionSet", method: Method) -> float:
+    op, costs = form.op, isa.costs
+    channels, points = op.group_in_channels, method.points(op)
     blocks = ceil_div(channels, method.channels)
+    stores = blocks * len(form.phases)
     vectors = method.sets(op) * method.panels_per_set(op, isa) * method.vectors
     if method.lanes == "channels":
-        steps = op.taps * ceil_div(channels, isa.lanes)
-        return op.positions * vectors * (steps * costs.multiply_add + blocks * costs.lane_sum)
+        steps = form.taps * ceil_div(channels, isa.lanes)
+        return op.positions * vectors * (steps * costs.multiply_add + stores * costs.lane_sum)
 
     # The voxels of the input and of the sums, as one axis after another is transformed.
-    inputs = [axis.output * min(axis.stride, axis.filter) for axis in op.axes]
+    inputs = [
+        ceil_div(axis.output, 2) if doubled else axis.output * min(axis.stride, axis.filter)
+        for axis, doubled in zip(op.axes, method.doubled, strict=True)
+    ]
     sums = [axis.output for axis in op.axes]
     cycles = 0.0
     for index, (axis, outputs) in enumerate(zip(op.axes, method.winograd, strict=True)):
         if outputs > 1:
-            inputs[index] = sums[index] = ceil_div(axis.output, outputs) * points(axis, outputs)
+            inputs[index] = sums[index] = ceil_div(axis.output, outputs) * points[index]
             # Along W, a transform's vectors hold the channels of one voxel.
             in_vectors = ceil_div(channels, isa.lanes) if index == 2 else channels / isa.lanes
             cycles += math.prod(inputs) * op.groups * in_vectors * costs.input_point
             cycles += math.prod(sums) * vectors * blocks * costs.output_point
-    steps = _taps_left(op, method.winograd) * channels
-    cycles += math.prod(sums) * vectors * (steps * costs.multiply_add + blocks * costs.stored_sum)
-    weights = weight_floats(op, method.winograd) / isa.lanes
+    steps = channels * (form.taps if method.winograd == DIRECT else _taps_left(op, method.winograd))
+    cycles += math.prod(sums) * vectors * (steps * costs.multiply_add + stores * costs.stored_sum)
+    weights = op.out_channels * channels * method.weights(form) / isa.lanes
     return op.batch * cycles + weights * costs.weight_point

@@ -3,21 +3,21 @@
 import abc
 import functools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from voxconv._arrays import Array, Framework, Tensor
 from voxconv._backends.base import Addresses, Backend, Context, Plan, Snapshot, Step
-from voxconv._backends.cuda import packing, planner
+from voxconv._backends.cuda import norms, packing, planner
 from voxconv._backends.cuda.device import Buffers, Device
 from voxconv._backends.cuda.models import GpuModel, named_model
-from voxconv._backends.cuda.packing import GATHERED_FEATURES, PACKED_WEIGHT
+from voxconv._backends.cuda.packing import FOLDED_WEIGHT, GATHERED_FEATURES, PACKED_WEIGHT
 from voxconv._backends.cuda.peaks import datasheet_peaks
 from voxconv._backends.cuda.recipe import Launch, Recipe, make_recipe
 from voxconv._backends.cuda.table import KERNELS
 from voxconv._backends.cuda.weight_cache import WeightCache
-from voxconv._ops import Conv, Features, Peaks, canonical
-from voxconv._ops.shapes import from_ncdhw
+from voxconv._ops import Conv, Features, Norm, Op, Peaks, Statistics, canonical
+from voxconv._ops.layouts import from_ncdhw
 
 SNAPSHOT = "snapshot"
 # `make_recipe` holds each family to its own features, for what is left after any gathering.
@@ -33,6 +33,9 @@ class GpuBackend(Backend):
 
     def kernels(self) -> Mapping[str, Features]:
         return FEATURES
+
+    def norm_kernels(self) -> Mapping[str, Features]:
+        return norms.KERNELS
 
     def kernel_of(self, candidate: str) -> str:
         return re.sub(r"_splitk\d+$", "", candidate)
@@ -51,7 +54,13 @@ class GpuBackend(Backend):
         workspace = sum(tensor.nbytes for tensor in recipe.workspaces.values())
         return Step(op, workspace, _summary(recipe, target), _reason(op, recipe, target), recipe)
 
-    def peaks(self, op: Conv, device: str | None) -> Peaks | None:
+    def norm_step(self, op: Norm | Statistics, kernel: str, target: GpuModel) -> Step:
+        return norms.norm_step(op, target)
+
+    def workspace_bytes(self, steps: Sequence[Step]) -> int:
+        return sum(tensor.nbytes for tensor in _shared_workspaces(steps).values())
+
+    def peaks(self, op: Op, device: str | None) -> Peaks | None:
         return datasheet_peaks(self.target(None, device).name, op)
 
     def run(self, plan: Plan, addresses: Addresses, context: Context) -> None:
@@ -67,10 +76,20 @@ class GpuBackend(Backend):
                 upload = functools.partial(device.upload, given[name], framework)
                 stays = snapshot and name in snapshot.arrays and framework.device is None
                 buffers[name] = cache.keep(name, upload, stream) if cache and stays else upload()
-            # Each gains its step's workspace, which must live until `download` has waited.
-            held = [dict(buffers) for _ in plan._steps]
-            for step, own in zip(plan._steps, held, strict=True):
-                _run(device, step.work, own, context)
+            # All of this must live until `download` has waited.
+            for name, tensor in (plan._temporaries | _shared_workspaces(plan._steps)).items():
+                if not cache or name not in (FOLDED_WEIGHT, PACKED_WEIGHT):
+                    buffers[name] = device.allocate(tensor, framework)
+            for step in plan._steps:
+                own = buffers | {
+                    name: buffers[name]._replace(tensor=tensor)
+                    for name, tensor in step.work.workspaces.items()
+                    if name in buffers
+                }
+                if isinstance(step.work, Recipe):
+                    _convolve(device, step.work, own, cache, framework)
+                else:
+                    _normalize(device, step.work, own, stream)
             if cache:
                 cache.used(framework)
             device.download(buffers["out"], given["out"], framework)
@@ -93,7 +112,7 @@ class GpuBackend(Backend):
             """It is channels-last, so most kernels need no other."""
             tensor = array.tensor
             op = packing.gather_weight(canonical(tensor, channels_last)._replace(buffer="weight"))
-            own = _gather(device, op, array, framework, kept=True)
+            own = _kept_copy(device, Launch("gather", op), {"weight": array}, framework)
             steps = from_ncdhw(own.tensor.strides, channels_last) if tensor.shape[1:] else (1,)
             return own._replace(tensor=Tensor(tensor.shape, steps, tensor.dtype))
 
@@ -112,16 +131,37 @@ def _weight_cache(snapshot: Snapshot, device: Device) -> WeightCache:
     return cache or snapshot.packed.setdefault(device, WeightCache(device))
 
 
-def _run(device: Device, recipe: Recipe, buffers: Buffers, context: Context) -> None:
-    framework, snapshot = context
-    cache = _weight_cache(snapshot, device) if snapshot else None
-    if op := recipe.packing.weight:
-        pack = functools.partial(_gather, device, op, buffers["weight"], framework, bool(cache))
-        buffers[PACKED_WEIGHT] = cache.keep(op, pack, framework.stream) if cache else pack()
-    for name, tensor in recipe.workspaces.items():
-        if name != PACKED_WEIGHT:
-            buffers[name] = device.allocate(tensor, framework)
-    _launch_all(device, recipe.launches, buffers, framework.stream)
+def _shared_workspaces(steps: Sequence[Step]) -> dict[str, Tensor]:
+    """The largest of each name. Steps run in order on one stream, so they can take turns at it."""
+    every = (item for step in steps for item in step.work.workspaces.items())
+    return dict(sorted(every, key=lambda item: item[1].nbytes))
+
+
+def _convolve(
+    device: Device,
+    recipe: Recipe,
+    buffers: Buffers,
+    cache: WeightCache | None,
+    framework: Framework,
+) -> None:
+    copies = {"fold": recipe.packing.fold, "gather": recipe.packing.weight}
+    launches = [Launch(kernel, op) for kernel, op in copies.items() if op]
+    if cache:
+        # What a copy holds depends on those before it, so they are all in its key.
+        for count, launch in enumerate(launches, start=1):
+            make = functools.partial(_kept_copy, device, launch, buffers, framework)
+            key = tuple(launches[:count])
+            buffers[launch.op.destination.buffer] = cache.keep(key, make, framework.stream)
+        launches = []
+    _launch_all(device, launches + recipe.launches, buffers, framework.stream)
+
+
+def _normalize(device: Device, launch: norms.NormLaunch, buffers: Buffers, stream: int) -> None:
+    op, module = launch.op, device.kernels
+    function = module.launch_norm if isinstance(op, Norm) else module.launch_statistics
+    with device.addresses(buffers, {op.destination.buffer, *launch.workspaces}) as addresses:
+        workspace = addresses[norms.PARTIAL_MOMENTS] if launch.workspaces else 0
+        function(_native_op(module, op), addresses, launch.split, workspace, stream)
 
 
 def _launch_all(device: Device, launches: list[Launch], buffers: Buffers, stream: int) -> None:
@@ -132,19 +172,20 @@ def _launch_all(device: Device, launches: list[Launch], buffers: Buffers, stream
 
 
 @functools.lru_cache(maxsize=512)
-def _native_op(module: Any, op: Conv) -> Any:
-    return module.Op(op)
+def _native_op(module: Any, op: Op) -> Any:
+    return module.Op(op) if isinstance(op, Conv) else module.NormOp(op)
 
 
-def _gather(device: Device, op: Conv, weight: Array, framework: Framework, kept: bool) -> Array:
-    target = device.allocate(op.destination, framework, kept)
-    buffers = {"weight": weight, PACKED_WEIGHT: target}
-    _launch_all(device, [Launch("gather", op)], buffers, framework.stream)
+def _kept_copy(device: Device, launch: Launch, buffers: Buffers, framework: Framework) -> Array:
+    target = device.allocate(launch.op.destination, framework, kept=True)
+    buffers = buffers | {launch.op.destination.buffer: target}
+    _launch_all(device, [launch], buffers, framework.stream)
     return target
 
 
 def _summary(recipe: Recipe, model: GpuModel) -> str:
-    steps = [f"pack the {name}" for name in ("weight", "input") if getattr(recipe.packing, name)]
+    steps = ["fold the weight"] if recipe.packing.fold else []
+    steps += [f"pack the {name}" for name in ("weight", "input") if getattr(recipe.packing, name)]
     steps.append("convolve" if recipe.pieces == 1 else f"convolve, in {recipe.pieces} pieces")
     if recipe.splits > 1:
         steps.append(f"add {recipe.splits} slices")

@@ -15,7 +15,7 @@ from voxconv._backends.cuda.device import Device, stream_identity
 from voxconv._backends.cuda.peaks import measured_peaks
 from voxconv._backends.cuda.table import MIN_CAPABILITY
 from voxconv._errors import BackendUnavailable
-from voxconv._ops import Conv, Peaks, canonical
+from voxconv._ops import Op, Peaks, canonical, map_tensors
 
 
 class CudaDevice(Device):
@@ -104,11 +104,11 @@ class CudaBackend(GpuBackend):
             model.name, *model.capability, *driver.version()
         )
 
-    def from_host(self, op: Conv) -> Conv:
+    def from_host(self, op: Op) -> Op:
         """The device's copies have no gaps."""
-        return op.map_tensors(lambda tensor: canonical(tensor.repacked()))
+        return map_tensors(op, lambda tensor: canonical(tensor.repacked()))
 
-    def peaks(self, op: Conv, device: str | None) -> Peaks | None:
+    def peaks(self, op: Op, device: str | None) -> Peaks | None:
         if device is not None:
             return super().peaks(op, device)
         return measured_peaks(self.open(None).ordinal, op)

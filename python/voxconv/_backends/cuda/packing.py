@@ -10,24 +10,26 @@ from typing import NamedTuple
 
 from voxconv._arrays import CHANNELS_LAST, Tensor, round_up
 from voxconv._lowering.gemm import patch_order, patches_as_channels
-from voxconv._ops.conv import Axis, Conv, Geometry, Prologue
+from voxconv._ops import canonical
+from voxconv._ops.conv import Axis, Conv, Filters, Geometry, Prologue
 from voxconv._ops.features import features
 
 STEP_CHANNELS = 32  # What a tensor-core kernel reads at one tap, used or not.
 SPATIAL = (2, 3, 4)
-PACKED_INPUT, PACKED_WEIGHT = "packed input", "packed weight"
-# The gather kernel takes these in, so the kernel after it need not.
-GATHERED_FEATURES = features("history replicate reflect circular")
+PACKED_INPUT, PACKED_WEIGHT, FOLDED_WEIGHT = "packed input", "packed weight", "folded weight"
+# The gather and fold kernels take these in, so the kernel after them need not.
+GATHERED_FEATURES = features("history replicate reflect circular upsample spacing transposed folds")
 
 PerAxis = tuple[bool, ...]
 NO_AXES: PerAxis = (False, False, False)
 
 
 class Packing(NamedTuple):
-    """What the gather kernel copies first."""
+    """What is copied first."""
 
-    weight: Conv | None = None  # The copy's op.
+    weight: Conv | None = None  # The op of the gather kernel's copy.
     input: PerAxis | None = None  # The axes of im2col.
+    fold: Conv | None = None  # The op of the fold kernel, which comes before both.
 
 
 def in_vectors(tensor: Tensor | None) -> bool:
@@ -40,7 +42,20 @@ def in_vectors(tensor: Tensor | None) -> bool:
 
 
 def reads_in_place(op: Conv) -> bool:
-    return in_vectors(op.input) and in_vectors(op.history)
+    return in_vectors(op.input) and in_vectors(op.history) and not op.is_expanded
+
+
+def with_ordinary_filters(op: Conv) -> tuple[Conv, Conv | None]:
+    """The op on what the fold kernel writes, and that kernel's op, if the weight needs it."""
+    if op.filters == Filters():
+        return op, None
+    filters = canonical(
+        Tensor.packed(op.filter_shape, op.weight.dtype, CHANNELS_LAST, FOLDED_WEIGHT)
+    )
+    geometry = Geometry(tuple(map(Axis, filters.shape[2:])), op.groups)
+    # The kernel reads no source.
+    fold = Conv((filters,), op.weight, geometry, filters, filters=op.filters)
+    return op._replace(weight=filters, filters=Filters()), fold
 
 
 @functools.lru_cache(maxsize=8)  # Every row of the table asks.
@@ -86,7 +101,7 @@ def _gather(source: Tensor, history: Tensor | None, axes: tuple[Axis, ...], buff
 
 
 def gather_input(op: Conv, im2col: PerAxis) -> Conv:
-    """It pads, and joins the history. The other axes are copied as they are."""
+    """It upsamples, joins the history, and pads. The other axes are copied as they are."""
     axes = tuple(
         axis if chosen else axis._replace(filter=1, stride=1, dilation=1)
         for axis, chosen in zip(op.axes, im2col, strict=True)

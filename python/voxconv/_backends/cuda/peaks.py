@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from voxconv._backends.cuda.models import MODELS
-from voxconv._ops import Conv, Peaks
+from voxconv._ops import Conv, Op, Peaks
 
 TF32_PRODUCTS = 3  # That make one float32 product.
 MATRIX_SIDE = 8192
@@ -32,21 +32,21 @@ DATASHEETS = {
 }
 
 
-def datasheet_peaks(name: str, op: Conv) -> Peaks:
+def datasheet_peaks(name: str, op: Op) -> Peaks:
     source = f"from published figures for the {name}"
     return _peaks(DATASHEETS[name], MODELS[name].bytes_per_second, op, source)
 
 
-def measured_peaks(ordinal: int, op: Conv) -> Peaks | None:
+def measured_peaks(ordinal: int, op: Op) -> Peaks | None:
     """From cuBLAS and a plain copy, through PyTorch. None without a PyTorch that sees the GPU."""
     if importlib.util.find_spec("torch") is None or not (found := _measure(ordinal)):
         return None
     return _peaks(*found, op, f"measured with cuBLAS on cuda:{ordinal}")
 
 
-def _peaks(rates: Rates, bandwidth: float, op: Conv, source: str) -> Peaks:
+def _peaks(rates: Rates, bandwidth: float, op: Op, source: str) -> Peaks:
     matrix = rates.sixteen_bit
-    if op.input.dtype == "float32":
+    if isinstance(op, Conv) and op.weight.dtype == "float32":
         matrix = max(rates.float32, rates.tfloat32 / (1 if op.fast_math else TF32_PRODUCTS))
     return Peaks(1e12 * matrix, 1e12 * rates.float32, bandwidth, source)
 

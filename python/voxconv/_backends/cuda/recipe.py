@@ -10,8 +10,8 @@ from voxconv._arrays import CHANNELS_LAST, Tensor, ceil_div, round_up
 from voxconv._backends.cuda import packing
 from voxconv._backends.cuda.families.base import RUN_LENGTH, Kernel
 from voxconv._backends.cuda.models import GpuModel, overlapped
-from voxconv._backends.cuda.packing import PACKED_INPUT, PACKED_WEIGHT, Packing
-from voxconv._ops import Conv, Epilogue
+from voxconv._backends.cuda.packing import FOLDED_WEIGHT, PACKED_INPUT, PACKED_WEIGHT, Packing
+from voxconv._ops import Conv, Epilogue, tensors_of
 from voxconv._ops.features import unaccepted
 from voxconv._ops.tiling import all_boxes, largest_box
 
@@ -50,8 +50,8 @@ class Recipe:
 
     @property
     def launch_count(self) -> int:
-        weight, input = map(bool, self.packing)
-        return weight + self.pieces * (1 + input + (self.splits > 1))
+        weight, input, fold = map(bool, self.packing)
+        return fold + weight + self.pieces * (1 + input + (self.splits > 1))
 
     @functools.cached_property
     def core(self) -> Conv:
@@ -67,6 +67,8 @@ class Recipe:
     @functools.cached_property
     def workspaces(self) -> dict[str, Tensor]:
         buffers = {}
+        if self.packing.fold:
+            buffers[FOLDED_WEIGHT] = self.packing.fold.destination
         if self.packing.weight:
             buffers[PACKED_WEIGHT] = self.packing.weight.destination
         if self.packing.input:
@@ -86,7 +88,7 @@ class Recipe:
 
     def seconds(self, model: GpuModel) -> float:
         cycles = self.pieces * self.kernel.family.cycles(self.kernel, self.core, self.splits, model)
-        operands = sum(tensor.nbytes for tensor in self.op.tensors())
+        operands = sum(tensor.nbytes for tensor in tensors_of(self.op))
         # Each workspace is written once and read once; the packed input once for every piece.
         copies = sum(
             2 * tensor.nbytes * (self.pieces if name == PACKED_INPUT else 1)
@@ -121,7 +123,9 @@ def make_recipe(kernel: Kernel, op: Conv, model: GpuModel) -> Recipe | str:
         return "it needs compute capability {}.{}".format(*kernel.capability)
     if reason := family.type_refusal(kernel, op):
         return reason
+    op, fold = packing.with_ordinary_filters(op)
     op, packs = family.packing(op)
+    packs = packs._replace(fold=fold)
     box = _largest_box(op, packs) if family.runs_in_pieces else op.extents
     if box is None:
         return "the input under one output would not fit in the workspace"

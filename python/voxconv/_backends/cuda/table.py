@@ -13,7 +13,7 @@ FAMILIES = {
     "direct_channels_last": DirectChannelsLast(),
     "direct_simple": DirectSimple(),
 }
-HELPERS = ("gather", "reduce")  # They are launched around the others, and do not convolve.
+HELPERS = ("fold", "gather", "reduce")  # They are launched around the others.
 
 
 def _parse(name: str, architecture: str, family: str, *columns: str) -> Kernel:

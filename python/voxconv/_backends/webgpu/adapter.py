@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -71,7 +71,7 @@ class Device:
         binding = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
         workgroups = limits["max-compute-workgroups-per-dimension"]
         self.limits = Limits(min(binding, MAX_BINDING_BYTES), min(workgroups, 65535))
-        self._pipelines: dict[tuple[str, str, str], Any] = {}
+        self._pipelines: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
@@ -85,18 +85,20 @@ class Device:
             except self._wgpu.GPUError as error:
                 raise KernelError(f"WebGPU failed on {self.name}: {error}") from error
 
-    def pipeline(self, kernel: str, input_dtype: str, output_dtype: str) -> Any:
-        key = kernel, input_dtype, output_dtype
+    def pipeline(
+        self, files: tuple[str, ...], input_dtype: str, output_dtype: str, entry: str = "main"
+    ) -> Any:
+        key = files, input_dtype, output_dtype, entry
         if key not in self._pipelines:
             folder = resources.files(__package__)
             code = "\n".join(
                 [
                     f"const INPUT_TYPE = {input_dtype.upper()};",
                     f"const OUTPUT_TYPE = {output_dtype.upper()};",
-                    *(folder.joinpath(f"{name}.wgsl").read_text() for name in ("common", kernel)),
+                    *(folder.joinpath(f"{name}.wgsl").read_text() for name in ("elements", *files)),
                 ]
             )
-            stage = {"module": self._device.create_shader_module(code=code), "entry_point": "main"}
+            stage = {"module": self._device.create_shader_module(code=code), "entry_point": entry}
             self._pipelines[key] = self._device.create_compute_pipeline(
                 layout="auto", compute=stage
             )

@@ -13,8 +13,8 @@ from voxconv._arrays import framework_of, to_numpy
 from voxconv._backends import load_backend
 from voxconv._backends.base import wall_clock
 from voxconv._backends.cpu.threads import num_threads
-from voxconv._ops import Cost, Operands
-from voxconv._tools.bench.job import Job
+from voxconv._ops import Cost
+from voxconv._tools.bench.job import Job, map_arrays
 from voxconv._tools.bench.timing import Timing, time_in_turns
 from voxconv._tools.layers import normal_arrays
 
@@ -87,8 +87,9 @@ def measure_layer(job: Job, against: Collection[str], runs: int) -> Result:
             except (RuntimeError, MemoryError) as error:
                 result.notes.append(f"{name} failed: {str(error).splitlines()[0]}")
         # Only work on a GPU's own arrays is asynchronous.
-        framework = framework_of("input", arguments["input"])
-        events = device == "cuda" and load_backend(job.backend).stopwatch(framework)
+        events = device == "cuda" and load_backend(job.backend).stopwatch(
+            framework_of("the result", contenders[OURS]())
+        )
         timings = time_in_turns(contenders, runs, events or wall_clock)
 
     # Of PyTorch's two memory orders, the faster counts.
@@ -105,16 +106,12 @@ def _ours(job: Job, device: str | None) -> tuple[dict[str, Any], Run]:
 
         make = normal_tensors(job, device)
     arguments = job.arguments(make)
-    how: dict[str, Any] = {"backend": job.backend, "kernel": job.kernel}
-    return arguments, functools.partial(voxconv.conv3d, **arguments | how)
+    return arguments, job.runner(arguments)
 
 
 def _verifier(job: Job, arguments: dict[str, Any]) -> Callable[[Any], Any]:
-    on_host: dict[str, Any] = {
-        name: to_numpy(name, value) if name in Operands._fields and value is not None else value
-        for name, value in arguments.items()
-    }
-    sample = VERIFIED_POSITIONS * job.layer.out_channels
+    on_host = map_arrays(arguments, functools.partial(to_numpy, "an operand"))
+    sample = VERIFIED_POSITIONS * job.op.destination.shape[1]
     return functools.partial(voxconv.check, **on_host, sample=sample)
 
 

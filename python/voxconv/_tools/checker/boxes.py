@@ -1,4 +1,4 @@
-"""Which outputs are checked together, and the part of the input that they read."""
+"""Which outputs are checked together."""
 
 import itertools
 import math
@@ -12,7 +12,6 @@ from voxconv._arrays import ceil_div
 from voxconv._ops import Axis
 from voxconv._ops.host import Float64, HostCall
 from voxconv._ops.tiling import all_boxes
-from voxconv.reference import _pad
 
 Indices = NDArray[np.intp]
 MAX_ELEMENTS = 1 << 20  # Of the input and the output of some boxes, together.
@@ -27,7 +26,7 @@ class Boxes(NamedTuple):
 
     def positions(self) -> tuple[Indices, ...]:
         """Their N, Z, P and Q, which broadcast to (boxes, *size)."""
-        return _grid(self.corners[:, 0], *map(self._along, range(3)))
+        return grid(self.corners[:, 0], *map(self._along, range(3)))
 
     def _along(self, axis: int) -> Indices:
         return self.corners[:, axis + 1, np.newaxis] + np.arange(self.size[axis])
@@ -37,59 +36,14 @@ class Boxes(NamedTuple):
         positions = zip(self.positions(), array.shape, strict=False)
         return array[*(index if size > 1 else 0 * index for index, size in positions)].astype(float)
 
-    def inputs(self, call: HostCall, margins: tuple[int, ...] = (0, 0, 0)) -> "Patches":
-        """What they read, with `margins` more outputs on each side."""
-        sources, axes = [], []
-        for index, (axis, margin) in enumerate(zip(call.axes, margins, strict=True)):
-            slots, local = _slots(axis, self.size[index] + 2 * margin)
-            first = (self.corners[:, index + 1, np.newaxis] - margin) * axis.stride
-            sources.append(_sources(axis, first + slots))
-            axes.append(local)
-        n, d, h, w = _grid(self.corners[:, 0], *sources)
-        frames = call.history.shape[1]
-        values = call.input[n, np.maximum(d - frames, 0), h, w].astype(float)
-        if frames > 0 and d.min() < frames:
-            earlier = call.history[n, np.minimum(d, frames - 1), h, w]
-            np.copyto(values, earlier, "unsafe", where=(d < frames)[..., np.newaxis])
-        values[(d < 0) | (h < 0) | (w < 0)] = 0
-        return Patches(values, tuple(axes))
 
-
-class Patches(NamedTuple):
-    """The inputs of boxes, as a batch that needs no padding."""
-
-    values: Float64
-    axes: tuple[Axis, ...]
-
-
-def _grid(n: Indices, d: Indices, h: Indices, w: Indices) -> tuple[Indices, ...]:
+def grid(n: Indices, d: Indices, h: Indices, w: Indices) -> tuple[Indices, ...]:
     return n[:, None, None, None], d[:, :, None, None], h[:, None, :, None], w[:, None, None, :]
-
-
-def _slots(axis: Axis, outputs: int) -> tuple[Indices, Axis]:
-    """The distances of the elements that some outputs read, and the axis that those make."""
-    if axis.span(outputs) == axis.reach(outputs):
-        local = Axis(axis.reach(outputs), axis.filter, axis.stride, axis.dilation)
-        return np.arange(local.input), local
-    taps = np.arange(outputs)[:, None] * axis.stride + np.arange(axis.filter) * axis.dilation
-    return taps.ravel(), Axis(taps.size, axis.filter, stride=axis.filter)
-
-
-def _sources(axis: Axis, padded: Indices) -> Indices:
-    """The elements that lie at these places of the padded axis, with -1 for a zero."""
-    inside = padded - axis.lo
-    within = (inside >= 0) & (inside < axis.input)
-    if axis.padding_mode == "zeros" or within.all():
-        return np.where(within, inside, -1)
-    # A negative side, which only a diagnosis tries, cuts elements off.
-    widened = axis._replace(lo=max(axis.lo, 0), hi=max(axis.hi, 0))
-    table = _pad(np.arange(axis.input), 0, widened)[widened.lo - axis.lo :]
-    return np.where((padded >= 0) & (padded < axis.padded), table.take(padded, mode="clip"), -1)
 
 
 def _elements(call: HostCall, size: tuple[int, ...]) -> int:
     slots = map(Axis.span, call.axes, size)
-    return int(math.prod(slots) * call.input.shape[-1] + math.prod(size) * len(call.weight))
+    return int(math.prod(slots) * call.in_channels + math.prod(size) * call.out_channels)
 
 
 def whole_output(call: HostCall) -> Iterator[Boxes]:

@@ -9,8 +9,9 @@ import numpy as np
 from voxconv._arrays import NUMPY_DTYPES, ceil_div, to_numpy
 from voxconv._ops import Operands
 from voxconv._ops.host import HostCall, read_call, with_channels_last
+from voxconv._ops.layouts import from_ncdhw
+from voxconv._ops.normed import unpack_either
 from voxconv._ops.options import Activation, Keywords, Padding, PaddingMode, PerAxis
-from voxconv._ops.shapes import from_ncdhw
 from voxconv._scalars import integer, one_of
 from voxconv._tools.checker.boxes import Boxes, sample_positions, single_boxes, whole_output
 from voxconv._tools.checker.diagnosis import diagnose
@@ -25,7 +26,7 @@ OUTPUT_DTYPES = {**NUMPY_DTYPES, "float64": np.dtype(np.float64)}
 def check(
     output: Any,
     input: Any,
-    weight: Any,
+    weight: Any = None,
     bias: Any = None,
     stride: PerAxis = 1,
     padding: Padding = 0,
@@ -41,8 +42,14 @@ def check(
     out_dtype: Any = None,
     fast_math: bool = False,
     sample: SupportsIndex | None = None,
+    upsample: PerAxis = 1,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
 ) -> Report:
     """Compares every element of `output` with the float64 reference for the other arguments.
+
+    They are those of `conv3d`, or with `transposed`, of `conv_transpose3d`. For the output of
+    `norm`, give a `Normed` input and no weight.
 
     Each element has its own tolerance, from the dtypes and the magnitudes that were summed, and
     must be finite exactly where the rounded reference is. Give `out_dtype` if `output` was
@@ -52,9 +59,9 @@ def check(
     The result has `.ok`, `.mismatches`, `.max_error` and `.causes`: the known mistakes that explain
     the output. Printed, it gives their origins and fixes, or else where the errors lie.
     """
-    options = Keywords.among(locals()).parse()
-    given = Operands(input, weight, bias, history, residual)
-    return judge(read_call(options, given), output, sample)
+    keywords = Keywords.among(locals())
+    keywords, given = unpack_either(keywords, Operands(input, weight, bias, history, residual))
+    return judge(read_call(keywords.parse(), given), output, sample)
 
 
 def judge(
@@ -75,7 +82,7 @@ def judge(
 
     total, positions = math.prod(call.extents), None
     if sample is not None:
-        count = ceil_div(integer("sample", sample, 1, 2**63), len(call.weight))
+        count = ceil_div(integer("sample", sample, 1, 2**63), call.out_channels)
         if count < total:
             positions = sample_positions(call.extents, count)
             total = len(positions)
@@ -102,7 +109,7 @@ def judge(
 
 def _explain_shape(call: HostCall, shape: tuple[int, ...]) -> str:
     def shape_with(extents: list[int], channels_last: bool) -> tuple[int, ...]:
-        ncdhw = (len(call.input), len(call.weight), *extents)
+        ncdhw = (len(call.input), call.out_channels, *extents)
         return from_ncdhw(ncdhw, channels_last)[-len(call.output_shape) :]
 
     channels_last = call.options.channels_last

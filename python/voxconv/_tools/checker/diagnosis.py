@@ -22,7 +22,7 @@ def diagnose(
     """The causes, each with a detail. `selection` gives all the boxes that were checked."""
     causes: dict[str, str] = {}
     non_finite = survey.non_finite
-    if survey.mismatches > survey.non_finite:
+    if survey.mismatches > survey.non_finite and oracle.call.options.convolves:
         suspects = list(single_boxes(oracle.call, np.array(survey.suspects)))
         for mistake in mistakes(oracle, output):
             # Most fail at the first few mismatches. The rest must fit all that was checked.

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from voxconv._ops import Axis
 from voxconv._ops.host import Float64
-from voxconv._ops.shapes import AXIS_NAMES
+from voxconv._ops.layouts import AXIS_NAMES
 from voxconv._tools.checker.boxes import Boxes
-from voxconv._tools.checker.tolerance import Expected, Oracle
+from voxconv._tools.checker.precision import Expected
+from voxconv._tools.checker.tolerance import Oracle
 
 MAX_COPIED_ELEMENTS = 1 << 24
 
@@ -99,6 +100,12 @@ def _shifts(oracle: Oracle, output: NDArray[Any]) -> Iterator[Mistake]:
         lambda lo, axis: lo + 1,
         lambda lo, axis: lo - 1,
     ]
+
+    def as_given(sides: Sequence[int]) -> tuple[int, ...]:
+        if not call.options.transposed:
+            return tuple(sides)
+        return tuple(axis.reach(1) - 1 - lo for lo, axis in zip(sides, call.axes, strict=True))
+
     tried = {tuple(fronts)}
     for rule, chosen in itertools.product(rules, _subsets([0, 1, 2])):
         wrong = tuple(rule(lo, call.axes[i]) if i in chosen else lo for i, lo in enumerate(fronts))
@@ -108,7 +115,7 @@ def _shifts(oracle: Oracle, output: NDArray[Any]) -> Iterator[Mistake]:
                 axis._replace(lo=axis.lo + new - old, hi=axis.hi - new + old)
                 for axis, old, new in zip(call.axes, fronts, wrong, strict=True)
             )
-            detail = f"{wrong} in front, and not {tuple(fronts)}"
+            detail = f"{as_given(wrong)} in front, and not {as_given(fronts)}"
             yield Mistake("padding-shifted", detail, oracle.with_changes(axes=axes).expect, output)
 
 
@@ -130,5 +137,6 @@ def _swaps(oracle: Oracle, output: NDArray[Any]) -> Iterator[Mistake]:
             name for name, form in zip(arrays, (y, x, w), strict=True) if form is not arrays[name]
         ]
         if names:
-            other = oracle.with_changes(input=x, weight=w)
+            parts = (call.parts[0]._replace(input=x), *call.parts[1:])
+            other = oracle.with_changes(parts=call.parts if x is call.input else parts, weight=w)
             yield Mistake("layout-swapped", f"the {' and the '.join(names)}", other.expect, y)

@@ -22,7 +22,7 @@ class Survey:
         self._axes, self._frames = call.axes, (call.history.shape[1], 0, 0)
         order = ORDERS["NDHWC" if call.options.channels_last else "NCDHW"]
         self.callers_axes = order[-len(call.output_shape) :]
-        self.shape = (*call.extents, len(call.weight))
+        self.shape = (*call.extents, call.out_channels)
         self.checked = 0
         self.mismatches = 0
         self.non_finite = 0  # Mismatches in which only one side is finite.

@@ -20,7 +20,7 @@ from voxconv._tools.cli import flags
 from voxconv._tools.cli.common import JsonFlag, print_json, progress_bar
 from voxconv._tools.plotting import check_plot_path
 
-LAYERS_HELP = "Names of real layers, or patterns such as 'wan*'. The default is all."
+LAYERS_HELP = "Names of real layers, or patterns such as 'wan*'. The default is all but 'block*'."
 MODEL_HELP = f"A whole model with random weights, in place of layers: {' or '.join(MODELS)}."
 AGAINST_HELP = "Some of pytorch, im2col and our own float32; or none. Default: the first two."
 
@@ -49,6 +49,13 @@ def bench(
     padding_mode: flags.PaddingModeFlag = None,
     activation: flags.ActivationFlag = None,
     fast_math: flags.FastMath = False,
+    upsample: flags.Upsample = None,
+    transposed: flags.Transposed = False,
+    output_padding: flags.OutputPadding = None,
+    joined_channels: flags.JoinedChannels = None,
+    norm: flags.NormFlag = None,
+    norm_activation: flags.NormActivation = None,
+    per_frame: flags.PerFrame = False,
     json: JsonFlag = False,
 ) -> None:
     """Verify real layers, then time them against PyTorch doing the same whole job."""
@@ -60,10 +67,7 @@ def bench(
     baselines = _baselines(against)
     if plot is not None:
         check_plot_path(plot)
-    chosen = flags.choose_layers(
-        layers or [], input_shape, weight_shape, history_frames, no_bias,
-        stride, padding, dilation, groups, padding_mode,
-    )  # fmt: skip
+    chosen = flags.choose_layers(layers or [], locals())
     settings = (
         flags.is_full_size(size, engine.name == "cuda"), engine.name, flags.lower(kernel),
         flags.parse_dtype(dtype), not contiguous, residual, flags.parse_activation(activation),

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sized
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 
 from voxconv._ops import Keywords, Operands
 from voxconv._ops.host import read_call
+from voxconv._ops.normed import Normed, unpack_either
 from voxconv._ops.shapes import resolve_shapes
 from voxconv._scalars import one_of
 from voxconv._tools.checker.causes import CAUSES
@@ -22,15 +24,20 @@ from voxconv._tools.plotting import check_plot_path
 _file = functools.partial(flags.option, panel="Files", metavar="FILE")
 _raw = functools.partial(flags.option, panel="Raw dumps")
 _convolution = functools.partial(flags.option, panel=flags.CONVOLUTION)
+_norm = functools.partial(flags.option, panel=flags.NORM)
+NORM_HELP = "rms, l2, layer, instance or group:GROUPS. With --join, once for each part, or none."
 
 
 def check(
     input: Annotated[str, _file("A .npy, FILE.npz:name, FILE.safetensors:name, or a raw dump.")],
-    weight: Annotated[str, _file("Likewise.")],
     output: Annotated[str, _file("What is to be judged.")],
+    weight: Annotated[str | None, _file("Leave it out to judge only a --norm.")] = None,
     bias: Annotated[str | None, _file("Likewise.")] = None,
     history: Annotated[str | None, _file("Frames before the input.")] = None,
     residual: Annotated[str | None, _file("Added before the activation.")] = None,
+    join: Annotated[
+        list[str] | None, _file("More channels, after the input's. Repeatable.")
+    ] = None,
     stride: flags.Stride = None,
     padding: flags.PaddingFlag = None,
     dilation: flags.Dilation = None,
@@ -41,11 +48,22 @@ def check(
     layout: Annotated[str, _convolution("The order of the axes: NCDHW or NDHWC.")] = "NCDHW",
     out_dtype: Annotated[str | None, _convolution("What the output was first rounded to.")] = None,
     fast_math: flags.FastMath = False,
+    upsample: flags.Upsample = None,
+    transposed: flags.Transposed = False,
+    output_padding: flags.OutputPadding = None,
+    norm: Annotated[list[str] | None, _norm(NORM_HELP)] = None,
+    scale: Annotated[list[str] | None, _norm("A file. Likewise.")] = None,
+    shift: Annotated[list[str] | None, _norm("A file. Likewise.")] = None,
+    norm_activation: Annotated[list[str] | None, _norm("Before the convolution. Likewise.")] = None,
+    eps: Annotated[float, _norm("Of every norm.")] = 1e-5,
+    per_frame: flags.PerFrame = False,
     dtype: Annotated[str | None, _raw("float16, bfloat16, float32 or float64.")] = None,
-    bias_dtype: Annotated[str | None, _raw("If it is not --dtype.")] = None,
+    bias_dtype: Annotated[str | None, _raw("If not --dtype. Also a scale's and shift's.")] = None,
     output_dtype: Annotated[str | None, _raw("If it is not --dtype. Also the residual's.")] = None,
     input_shape: Annotated[str | None, _raw("In the order of --layout.")] = None,
     weight_shape: Annotated[str | None, _raw("Likewise.")] = None,
+    join_shape: Annotated[list[str] | None, _raw("Likewise, for each --join.")] = None,
+    scale_shape: Annotated[str | None, _raw("Of every scale and shift, if it is not C.")] = None,
     history_shape: Annotated[str | None, _raw("Likewise.")] = None,
     output_shape: Annotated[str | None, _raw("If it is not the right one.")] = None,
     byte_order: Annotated[str, _raw("little or big.")] = "little",
@@ -55,14 +73,17 @@ def check(
     json: JsonFlag = False,
 ) -> None:
     """Judge anybody's output against the float64 reference, and say why it is wrong."""
-    options = Keywords(
-        **flags.parse_geometry(stride, padding, dilation, groups, padding_mode),
+    keywords = Keywords(
+        **flags.parse_geometry(locals()),
         alpha=alpha,
         activation=flags.parse_activation(activation),
         layout=layout.upper(),
         out_dtype=_dtype("--out-dtype", out_dtype),
         fast_math=fast_math,
-    ).parse()
+    )
+    channel_axis = -1 if keywords.parse().channels_last else -4
+    if weight is None and (join or not norm or norm[0].lower() == "none"):
+        raise ValueError("--weight is needed, unless the output is that of one --norm.")
     dtype = _dtype("--dtype", dtype)
     bias_dtype = _dtype("--bias-dtype", bias_dtype) or dtype
     output_dtype = _dtype("--output-dtype", output_dtype) or dtype
@@ -78,14 +99,42 @@ def check(
         hints = files.Hints(flag, given, usual, dtype, big_endian, "F" if fortran else "C")
         return None if path is None else files.load(path, hints)
 
-    x, w = load("input", input, dtype, input_shape), load("weight", weight, dtype, weight_shape)
-    right_shape = resolve_shapes(options, Operands(x.shape, w.shape)).output_shape
+    arrays = [load("input", input, dtype, input_shape)]
+    for path, shape in zip(
+        join or (), _for_each("--join-shape", join_shape, join or ()), strict=True
+    ):
+        arrays.append(load("join", path, dtype, shape))
+
+    def with_norm(x: Any, kind: str | None, after: str | None, *paths: str | None) -> Any:
+        if kind is None:
+            if after or any(paths):
+                raise ValueError("--scale, --shift and --norm-activation need their part's --norm.")
+            return x
+        named, usual = zip(("scale", "shift"), paths, strict=True), x.shape[channel_axis:][:1]
+        both = [load(flag, path, bias_dtype, scale_shape, usual) for flag, path in named]
+        (name, count), own = (
+            flags.parse_norm(kind),
+            flags.parse_activation(after, "--norm-activation"),
+        )
+        return Normed(x, name, *both, groups=count, per_frame=per_frame, eps=eps, activation=own)
+
+    lists = {
+        "--norm": norm,
+        "--norm-activation": norm_activation,
+        "--scale": scale,
+        "--shift": shift,
+    }
+    parts = list(map(with_norm, arrays, *(_for_each(*each, arrays) for each in lists.items())))
     given = Operands(
-        x,
-        w,
-        load("bias", bias, bias_dtype, None, w.shape[:1]),
-        load("history", history, dtype, history_shape),
-        load("residual", residual, output_dtype, None, right_shape),
+        tuple(parts) if join else parts[0], load("weight", weight, dtype, weight_shape)
+    )
+    keywords, given = unpack_either(keywords, given)
+    options = keywords.parse()
+    right_shape = resolve_shapes(options, given.map(lambda array: array.shape)).output_shape
+    given = given._replace(
+        bias=load("bias", bias, bias_dtype, None, (right_shape[channel_axis],)),
+        history=load("history", history, dtype, history_shape),
+        residual=load("residual", residual, output_dtype, None, right_shape),
     )
     call = read_call(options, given)
     y = load("output", output, output_dtype, output_shape, right_shape)
@@ -102,6 +151,15 @@ def check(
     if plot is not None:
         draw(report, ascii(output), plot)
     raise typer.Exit(0 if report.ok else 1)
+
+
+def _for_each(flag: str, values: list[str] | None, parts: Sized) -> list[str | None]:
+    if values and len(values) != len(parts):
+        raise ValueError(
+            f"{flag} is given {len(values)} times, for {len(parts)} parts. Give it once for each, "
+            "with `none` for a part that has none."
+        )
+    return [None if value.lower() == "none" else value for value in values or ["none"] * len(parts)]
 
 
 def _dtype(flag: str, name: str | None) -> str | None:

@@ -2,17 +2,19 @@
 
 import fnmatch
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from typer import Option
 
 from voxconv._arrays import NUMPY_DTYPES
-from voxconv._ops.options import PADDING_NAMES, Activation, Padding
+from voxconv._ops.options import NORM_KINDS, PADDING_NAMES, Activation, Keywords, Padding
 from voxconv._scalars import one_of
 from voxconv._tools.cli.common import parse_shape
-from voxconv._tools.layers import Layer, layers
+from voxconv._tools.layers import Layer, LayerNorm, layers
 
 CONVOLUTION = "The convolution"
+NORM = "The norm"
 OWN_LAYER = "A layer of your own"
 
 
@@ -36,6 +38,24 @@ FastMath = Annotated[
     bool, Option("--fast-math", help="Allow TF32 and inexact tiles.", rich_help_panel=CONVOLUTION)
 ]
 
+Upsample = Annotated[str | None, option("Nearest, first: one number, or three.", CONVOLUTION)]
+Transposed = Annotated[
+    bool,
+    Option("--transposed", help="The weight is C,K/groups,T,R,S.", rich_help_panel=CONVOLUTION),
+]
+OutputPadding = Annotated[
+    str | None, option("With --transposed: one number, or three.", CONVOLUTION)
+]
+
+NORM_HELP = "Of the input: rms, l2, layer, instance or group:GROUPS. With no weight, it is all."
+NormFlag = Annotated[str | None, option(NORM_HELP, NORM)]
+NormActivation = Annotated[str | None, option("Between the norm and the convolution.", NORM)]
+PerFrame = Annotated[
+    bool, Option("--per-frame", help="Statistics of each frame.", rich_help_panel=NORM)
+]
+JoinedChannels = Annotated[
+    int | None, option("So many of the first channels are another array, not normed.", OWN_LAYER)
+]
 InputShape = Annotated[str | None, option("N,C,D,H,W.", OWN_LAYER)]
 WeightShape = Annotated[str | None, option("K,C/groups,T,R,S.", OWN_LAYER)]
 HistoryFrames = Annotated[int | None, option("Cached frames before the input.", OWN_LAYER)]
@@ -59,14 +79,14 @@ def parse_dtype(text: str) -> str:
     return one_of("--dtype", text.lower(), NUMPY_DTYPES)
 
 
-def parse_activation(text: str | None) -> Activation:
+def parse_activation(text: str | None, flag: str = "--activation") -> Activation:
     name, _, slope = (text or "none").lower().partition(":")
     if not slope:
         return None if name == "none" else name
     try:
         return name, float(slope)
     except ValueError:
-        raise ValueError(f"--activation's slope must be a number, but is {slope!r}.") from None
+        raise ValueError(f"{flag}'s slope must be a number, but is {slope!r}.") from None
 
 
 def _parse_padding(text: str) -> Padding:
@@ -82,56 +102,102 @@ def _parse_padding(text: str) -> Padding:
     return [side[0] if len(side) == 1 else side for side in sides]
 
 
-def parse_geometry(
-    stride: str | None,
-    padding: str | None,
-    dilation: str | None,
-    groups: int | None,
-    padding_mode: str | None,
-) -> dict[str, Any]:
-    """As keywords for `conv3d`."""
+def parse_norm(text: str) -> tuple[str, int | None]:
+    """The kind and the groups."""
+    kind, colon, groups = text.lower().partition(":")
+    one_of("--norm", kind, NORM_KINDS)
+    if (kind == "group" or colon) and not re.fullmatch(r"group:[0-9]{1,18}", text.lower()):
+        raise ValueError(f"--norm has a number only as in group:32, but this is {text!r}.")
+    return kind, int(groups) if colon else None
+
+
+def parse_geometry(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a command's flags, as keywords for `plan`."""
+
+    def numbers(name: str, default: str) -> tuple[int, ...]:
+        text = default if flags[name] is None else flags[name]
+        return parse_shape(text, f"--{name.replace('_', '-')}")
+
+    modes = (flags["padding_mode"] or "zeros").lower().strip("()[] ")
     return {
-        "stride": parse_shape("1" if stride is None else stride, "--stride"),
-        "padding": _parse_padding("0" if padding is None else padding),
-        "dilation": parse_shape("1" if dilation is None else dilation, "--dilation"),
-        "groups": 1 if groups is None else groups,
-        "padding_mode": re.split(r"\s*,\s*", (padding_mode or "zeros").lower().strip("()[] ")),
+        "stride": numbers("stride", "1"),
+        "padding": _parse_padding("0" if flags["padding"] is None else flags["padding"]),
+        "dilation": numbers("dilation", "1"),
+        "groups": 1 if flags["groups"] is None else flags["groups"],
+        "padding_mode": re.split(r"\s*,\s*", modes),
+        "upsample": numbers("upsample", "1"),
+        "transposed": flags["transposed"],
+        "output_padding": numbers("output_padding", "0"),
     }
 
 
-def choose_layers(
-    patterns: list[str],
-    input_shape: str | None,
-    weight_shape: str | None,
-    history_frames: int | None,
-    no_bias: bool,
-    *geometry: Any,
-) -> list[Layer]:
-    """The layers that match `patterns`, or the one that the flags describe. No choice is all."""
-    flags = (input_shape, weight_shape, history_frames, no_bias or None, *geometry)
-    if all(flag is None for flag in flags):
-        found = [name for pattern in patterns or ["*"] for name in _matching(pattern.lower())]
-        return [layers()[name] for name in dict.fromkeys(found)]
+_OF_CONVOLUTION = (
+    "weight_shape history_frames no_bias joined_channels stride padding dilation groups "
+    "padding_mode upsample transposed output_padding"
+)
+_OF_NORM = "norm norm_activation per_frame"
+
+
+def choose_layers(patterns: list[str], flags: Mapping[str, Any]) -> list[Layer]:
+    """The layers that match `patterns`, or the one that a command's flags describe.
+
+    No choice is all the plain convolutions.
+    """
+
+    def given(names: str) -> list[str]:
+        present = (n for n in names.split() if flags[n] is not None and flags[n] is not False)
+        return [f"--{name.replace('_', '-')}" for name in present]
+
+    if not given(f"input_shape {_OF_CONVOLUTION} {_OF_NORM}"):
+        found = (layer for pattern in patterns or ["*"] for layer in _matching(pattern.lower()))
+        return list({layer.name: layer for layer in found}.values())
     if patterns:
         raise ValueError(
             f"{patterns[0]!r} has its own shapes, stride and padding, so it cannot go with flags "
             "that describe a layer."
         )
-    if input_shape is None or weight_shape is None:
-        raise ValueError("a layer of your own needs both --input-shape and --weight-shape.")
-    shape, weight = parse_shape(input_shape), parse_shape(weight_shape)
-    options = parse_geometry(*geometry)
-    if len(shape) != 5 or len(weight) != 5 or shape[1] != weight[1] * options["groups"]:
+    if flags["norm"] is None and given(_OF_NORM):
+        raise ValueError(f"{given(_OF_NORM)[0]} describes a norm, so it needs --norm.")
+    is_norm = flags["norm"] is not None and not given(_OF_CONVOLUTION)
+    if flags["input_shape"] is None or (flags["weight_shape"] is None and not is_norm):
         raise ValueError(
-            f"--input-shape is N,C,D,H,W and --weight-shape is K,C/groups,T,R,S, but they are "
-            f"{shape} and {weight}, with --groups {options['groups']}."
+            "a layer of your own needs both --input-shape and --weight-shape, unless it is only a "
+            "--norm."
         )
-    options |= {"bias": not no_bias, "history": history_frames or 0}
-    return [Layer("custom", shape, shape, weight[0], weight[2:], **options)]
+    shape = parse_shape(flags["input_shape"])
+    if is_norm and len(shape) != 5:
+        raise ValueError(f"--input-shape is N,C,D,H,W, but is {shape}.")
+    layer = Layer("custom", shape, shape) if is_norm else _own_convolution(shape, flags)
+    if flags["norm"] is None:
+        return [layer]
+    activation = parse_activation(flags["norm_activation"], "--norm-activation")
+    norm = LayerNorm(*parse_norm(flags["norm"]), flags["per_frame"], activation=activation)
+    return [layer._replace(norm=norm)]
 
 
-def _matching(pattern: str) -> list[str]:
-    return fnmatch.filter(layers(), pattern) or [one_of("a layer", pattern, layers())]
+def _own_convolution(shape: tuple[int, ...], flags: Mapping[str, Any]) -> Layer:
+    weight, options = parse_shape(flags["weight_shape"]), parse_geometry(flags)
+    groups, transposed = options["groups"], options["transposed"]
+    both = (weight[0], weight[1] * groups) if len(weight) == 5 else (0, 0)
+    filters, channels = both[::-1] if transposed else both
+    if len(shape) != 5 or filters == 0 or shape[1] != channels:
+        raise ValueError(
+            "--input-shape is N,C,D,H,W and --weight-shape is "
+            f"{'C,K/groups' if transposed else 'K,C/groups'},T,R,S, but they are "
+            f"{shape} and {weight}, with --groups {groups}."
+        )
+    Keywords(**options).parse()
+    if not 0 <= (joined := flags["joined_channels"] or 0) < channels:
+        raise ValueError(f"--joined-channels must be from 0 to {channels - 1}, but is {joined}.")
+    options |= {"bias": not flags["no_bias"], "history": flags["history_frames"] or 0}
+    return Layer("custom", shape, shape, filters, weight[2:], joined=joined, **options)
+
+
+def _matching(pattern: str) -> list[Layer]:
+    """A pattern is tried on the blocks only if no plain convolution has such a name."""
+    every = layers() | layers("blocks")
+    names = fnmatch.filter(layers(), pattern) or fnmatch.filter(every, pattern)
+    return [every[name] for name in names or [one_of("a layer", pattern, every)]]
 
 
 def is_full_size(size: str | None, on_gpu: bool) -> bool:

@@ -35,13 +35,17 @@ def plan(
     padding_mode: flags.PaddingModeFlag = None,
     activation: flags.ActivationFlag = None,
     fast_math: flags.FastMath = False,
+    upsample: flags.Upsample = None,
+    transposed: flags.Transposed = False,
+    output_padding: flags.OutputPadding = None,
+    joined_channels: flags.JoinedChannels = None,
+    norm: flags.NormFlag = None,
+    norm_activation: flags.NormActivation = None,
+    per_frame: flags.PerFrame = False,
     json: JsonFlag = False,
 ) -> None:
     """Show how a layer would run, what it costs, and the least time that it can take."""
-    chosen = flags.choose_layers(
-        [] if layer is None else [layer], input_shape, weight_shape, history_frames, no_bias,
-        stride, padding, dilation, groups, padding_mode,
-    )  # fmt: skip
+    chosen = flags.choose_layers([] if layer is None else [layer], locals())
     if len(chosen) > 1:
         raise ValueError(
             "name one layer, or give --input-shape and --weight-shape. The layers are "
@@ -66,6 +70,7 @@ def plan(
             "kernel": result.kernel,
             "because": result._reason,
             "runs_as": result._summary,
+            "steps": result.steps,
             "candidates": result.candidates,
             "workspace_bytes": result.workspace_bytes,
             "cost": dataclasses.asdict(result.cost),

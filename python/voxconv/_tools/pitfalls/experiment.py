@@ -10,7 +10,7 @@ from voxconv._backends import load_backend
 from voxconv._backends.base import Context
 from voxconv._backends.cuda.backend import GpuBackend
 from voxconv._backends.cuda.table import FAMILIES
-from voxconv._ops import Keywords, Operands
+from voxconv._ops import Conv, Keywords, Operands
 from voxconv._runtime.call import Call
 from voxconv._tools.checker.check import check
 from voxconv._tools.checker.report import Report
@@ -67,7 +67,9 @@ class Experiment:
         framework = framework_of("input", self.input)
         options = Keywords(padding=1, layout="NDHWC", out_dtype="float32").parse()
         given = Operands(self.input, self.weight, self.bias, out=output)
-        op = FAMILIES[variant.iterator].arguments(Call(options, given, Context(framework)).op)
+        op = Call(options, given, Context(framework)).op
+        assert isinstance(op, Conv)
+        op = FAMILIES[variant.iterator].arguments(op)
 
         memory = np.full(output.size if guarded else self.filters, NEIGHBOUR, np.float32)
         memory[: self.filters] = self.bias

@@ -5,6 +5,7 @@ from voxconv._backends.cuda.families.base import COMMON_FEATURES, RUN_LENGTH, Fa
 from voxconv._backends.cuda.models import GpuModel
 from voxconv._backends.cuda.packing import NO_AXES, Packing, reads_in_place
 from voxconv._ops import Conv
+from voxconv._ops.features import features
 
 LANE_INSTRUCTIONS_PER_CYCLE = 64  # Of one multiprocessor.
 CYCLES_PER_INSTRUCTION = 4  # Of a thread that has no others to hide behind.
@@ -16,7 +17,7 @@ MAX_DEPTHWISE_VECTORS = 8
 
 
 class DirectSimple(Family):
-    features = COMMON_FEATURES
+    features = COMMON_FEATURES | features("upsample spacing")
     runs_in_pieces = False
 
     def packing(self, op: Conv) -> tuple[Conv, Packing]:
