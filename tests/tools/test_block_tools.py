@@ -70,7 +70,7 @@ def test_the_reference_transposes_as_pytorch_does():
 @pytest.mark.parametrize("kind", KINDS)
 def test_pytorchs_separate_steps_are_accepted_and_small_mistakes_are_not(kind, dtype):
     dtype = getattr(torch, dtype)
-    x = (normal(2, 32, 2, 4, 5) + 0.5).to(dtype)
+    x = (normal(2, 32, 3, 4, 5) + 0.5).to(dtype)
     scale, shift, weight = (normal(*s, dtype=dtype, seed=1) for s in ([32], [32], [8, 32, 3, 3, 3]))
 
     def steps(y):

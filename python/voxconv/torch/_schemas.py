@@ -123,9 +123,8 @@ def read_keywords(named: Named) -> Keywords:
     }
     if "kind" in named:
         norm = _read_norm(*(named[name] for name in ("kind", "groups", "per_frame", "eps")))
-        return Keywords.among(
-            named | respelled | {"norms": (norm,), "groups": 1, "convolves": False}
-        )
+        own = {"norms": (norm,), "groups": 1, "padding": 0, "convolves": False}
+        return Keywords.among(named | respelled | own)
     sides = named["padding"]
     respelled |= {
         "padding": (sides[:2], sides[2:4], sides[4:]),

@@ -39,13 +39,15 @@ class NotedKernels:
     """The emulator's module, with each launch noted in the driver's journal."""
 
     def __init__(self, module):
-        self.Op = module.Op
+        self.Op, self.NormOp = module.Op, module.NormOp
         self.launch_experiment = module.launch_experiment
-        self._launch = module.launch
+        for name in ("launch", "launch_norm", "launch_statistics"):
+            setattr(self, name, functools.partial(self._noted, getattr(module, name)))
 
-    def launch(self, kernel, op, addresses, splits, stream):
-        library.stand_in_note(f"launch {stream}".encode())
-        self._launch(kernel, op, addresses, splits, stream)
+    @staticmethod
+    def _noted(launch, *arguments):
+        library.stand_in_note(f"launch {arguments[-1]}".encode())
+        launch(*arguments)
 
 
 class StandInDevice(hardware.CudaDevice):

@@ -152,10 +152,10 @@ def test_a_blocks_steps_and_temporaries_are_all_on_the_callers_stream(prepared):
     assert voxconv.check(out.values, (host[0], normed), host[3], **options)
     assert all(line.endswith(f" {STREAM}") and "Synchronize" not in line for line in journal)
     assert journal.count(f"cuMemAllocAsync {STREAM}") == journal.count(f"cuMemFreeAsync {STREAM}")
-    # A copy, two launches for statistics and a norm; then four phases, each with its own weight.
+    # A copy, statistics and a norm; then four phases, each with its own weight.
     plan = voxconv.plan(input, weight, out=out, **options)
     convolutions = sum(step.work.launch_count - 1 for step in plan._steps[3:])
-    assert journal.count(f"launch {STREAM}") == 4 + convolutions + 4 * (not prepared)
+    assert journal.count(f"launch {STREAM}") == 3 + convolutions + 4 * (not prepared)
 
 
 def test_the_per_thread_stream_of_another_thread_is_another_stream():
