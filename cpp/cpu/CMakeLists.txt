@@ -1,9 +1,9 @@
 set(driver convolution.cpp epilogue.cpp fill.cpp method.cpp openmp.cpp packer.cpp parallel.cpp
   scratch.cpp summation.cpp window.cpp)
 list(TRANSFORM driver PREPEND driver/)
-set(norm norm/coefficients.cpp norm/group_statistics.cpp norm/pass.cpp)
+set(norm norm/coefficients.cpp norm/group_statistics.cpp norm/moments.cpp norm/pass.cpp)
 voxconv_add_module(_cpu NOMINSIZE module.cpp ${driver} ${norm})
-target_compile_options(_cpu PRIVATE -fno-math-errno)
+target_compile_options(_cpu PRIVATE -fno-math-errno -fno-trapping-math)
 target_link_libraries(_cpu PRIVATE ${CMAKE_DL_LIBS})
 
 # Only microkernels/ ever sees an instruction-set flag. No vector is passed between its copies,

@@ -107,8 +107,9 @@ struct Costs {
 struct InstructionSet {
   using Multiply = void (*)(const Products&);
   using Apply = void (*)(const Transform&);
-  // Gives means, and sums of squares about them. Without `centred`, the means are zero.
-  using Moments = void (*)(const Rows& rows, bool centred, float* means, float* squares);
+  // For each row or column, sums its values' distances from its centre, and their squares.
+  // The three arrays are whole vectors.
+  using Distances = void (*)(const Rows& rows, const float* centres, float* sums, float* squares);
   struct Transforms {
     Apply input, weight, output;
   };
@@ -128,7 +129,7 @@ struct InstructionSet {
                  const float* residual);
   bool (*all_finite)(const float* values, int64_t count);
 
-  Moments row_moments, column_moments;
+  Distances row_distances, column_distances;
   // The target has the source's extents, and may be the source or the residual.
   void (*normalize)(const Rows& source, const Normalization& how, const Rows& target);
 

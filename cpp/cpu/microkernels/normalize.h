@@ -31,115 +31,129 @@ inline void for_each_vector(int64_t first, int64_t length, Visit visit) {
   }
 }
 
-constexpr int kChains = 4;  // Of additions, so that none waits for the one before it.
+constexpr int kChains = 4;  // Of dependent instructions, so that none waits for the one before it.
 
-// Calls add(chain, index) for each index below `count`, with the chain as a constant.
-template <class Add>
-inline void in_chains(int64_t count, Add add) {
-  int64_t index = 0;
-  for (; index + kChains <= count; index += kChains) {
-    unrolled<kChains>([&](auto chain) { add(chain, index + chain); });
+// Calls visit(first, count) for runs of rows, with the count as a constant. Going along a few rows
+// at a time shares out the branches, and still reads memory nearly in order however long rows are.
+template <class Visit>
+inline void for_each_band(int64_t rows, Visit visit) {
+  int64_t row = 0;
+  for (; row + kChains <= rows; row += kChains) {
+    visit(row, std::integral_constant<int, kChains>{});
   }
-  for (; index < count; ++index) {
-    add(std::integral_constant<int, 0>{}, index);
+  for (; row < rows; ++row) {
+    visit(row, std::integral_constant<int, 1>{});
   }
 }
 
-struct Sum {
-  Vector chains[kChains] = {};
+struct Distances {
+  Vector sums{};
+  Vector squares{};
 
-  Vector total() const { return (chains[0] + chains[1]) + (chains[2] + chains[3]); }
+  void add(Vector distance) {
+    sums += distance;
+    squares += distance * distance;
+  }
 };
 
-// Two passes, of which the second finds its values in the L1 cache. What the distances from the
-// first mean add up to is that mean's rounding error, which corrects both results.
-template <class Value, class ForEach, class Reduce>
-inline void moments(float count, bool centred, ForEach for_each, Reduce reduce, Value& mean,
-                    Value& squares) {
-  Sum values, distances, products;
-  if (!centred) {
-    for_each(true, [&](auto chain, Vector x, auto) { products.chains[chain] += x * x; });
-    mean = Value{};
-    squares = reduce(products.total());
-    return;
-  }
-  const float share = 1 / count;
-  for_each(true, [&](auto chain, Vector x, auto) { values.chains[chain] += x; });
-  const Value rough = reduce(values.total()) * share;
-  for_each(false, [&](auto chain, Vector x, auto access) {
-    const Vector distance = access.keep(x - rough);
-    distances.chains[chain] += distance;
-    products.chains[chain] += distance * distance;
-  });
-  const Value error = reduce(distances.total()) * share;
-  mean = rough + error;
-  squares = reduce(products.total()) - error * count * error;
-  squares = squares < 0 ? Value{} : squares;
-}
-
-__attribute__((flatten)) void row_moments(const Rows& given, bool centred, float* means,
-                                          float* squares) {
+__attribute__((flatten)) void row_distances(const Rows& given, const float* centres, float* sums,
+                                            float* squares) {
   const Rows rows = given;
-  const int64_t whole = rows.length / kLanes;
   for (int64_t row = 0; row < rows.count; ++row) {
     const float* values = rows.values + row * rows.pitch;
-    const auto for_each = [&](bool fetches, auto add) {
-      in_chains(whole, [&](auto chain, int64_t i) {
-        if (fetches) {
-          prefetch(values, i * kLanes + rows.ahead);
-        }
-        add(chain, get(values + i * kLanes), WholeVector{});
-      });
-      for_each_vector(whole * kLanes, rows.length,
-                      [&](int64_t i, auto access) { add(0, access.read(values + i), access); });
+    const float centre = centres[row];
+    Distances chains[kChains];
+    const auto add = [&](Distances& chain, int64_t i, auto access) {
+      prefetch(values, i + rows.ahead);
+      chain.add(access.keep(access.read(values + i) - centre));
     };
-    const auto reduce = [](Vector sums) { return sum_of_lanes(sums); };
-    moments(rows.length, centred, for_each, reduce, means[row], squares[row]);
+    int64_t done = 0;
+    for (; done + kChains * kLanes <= rows.length; done += kChains * kLanes) {
+      unrolled<kChains>([&](auto c) { add(chains[c], done + c * kLanes, WholeVector{}); });
+    }
+    for_each_vector(done, rows.length, [&](int64_t i, auto access) { add(chains[0], i, access); });
+    const auto total = [&](Vector Distances::* which) {
+      return (chains[0].*which + chains[1].*which) + (chains[2].*which + chains[3].*which);
+    };
+    const Vector none{};
+    const auto both =
+        sums_of_lanes(total(&Distances::sums), total(&Distances::squares), none, none);
+    sums[row] = both[0];
+    squares[row] = both[1];
   }
 }
 
-__attribute__((flatten)) void column_moments(const Rows& given, bool centred, float* means,
-                                             float* squares) {
+__attribute__((flatten)) void column_distances(const Rows& given, const float* centres, float* sums,
+                                               float* squares) {
   const Rows rows = given;
-  for_each_vector(0, rows.length, [&](int64_t column, auto access) {
-    const auto for_each = [&](bool fetches, auto add) {
-      in_chains(rows.count, [&](auto chain, int64_t row) {
-        const float* values = rows.values + row * rows.pitch + column;
-        if (fetches) {
-          prefetch(values, rows.ahead);
-        }
-        add(chain, access.read(values), WholeVector{});
+  for_each_band(rows.count, [&](int64_t first, auto count) {
+    for_each_vector(0, rows.length, [&](int64_t i, auto access) {
+      const Vector centre = get(centres + i);
+      Distances own;
+      unrolled<count>([&](auto row) {
+        const float* values = rows.values + (first + row) * rows.pitch + i;
+        prefetch(values, rows.ahead);
+        own.add(access.read(values) - centre);
       });
-    };
-    Vector mean, square;
-    moments(rows.count, centred, for_each, [](Vector sums) { return sums; }, mean, square);
-    access.write(means + column, mean);
-    access.write(squares + column, square);
+      put(sums + i, first == 0 ? own.sums : own.sums + get(sums + i));
+      put(squares + i, first == 0 ? own.squares : own.squares + get(squares + i));
+    });
   });
 }
+
+// One vector from each of a band's rows.
+template <int kRows, class Access>
+struct Band {
+  // Calls combine(a value, the coefficient there).
+  template <class Combine>
+  void apply(const Coefficient& coefficient, Combine combine) {
+    const float* start = coefficient.values + first * coefficient.pitch;
+    if (coefficient.along_row) {
+      unrolled<kRows>([&](auto row) {
+        combine(values[row], access.read(start + row * coefficient.pitch + column));
+      });
+    } else {
+      unrolled<kRows>(
+          [&](auto row) { combine(values[row], splat(start[row * coefficient.pitch])); });
+    }
+  }
+
+  int64_t first, column;
+  Access access;
+  Vector values[kRows];
+};
 
 __attribute__((flatten)) void normalize(const Rows& given_source, const Normalization& given,
                                         const Rows& given_target) {
   const Rows source = given_source, target = given_target;
   const Normalization how = given;
-  with_activation(how.activation, how.slope, [&](auto activate) {
-    for (int64_t row = 0; row < source.count; ++row) {
-      const float* from = source.values + row * source.pitch;
-      float* to = target.values + row * target.pitch;
-      for_each_vector(0, source.length, [&](int64_t i, auto access) {
-        const auto at = [&](const Coefficient& coefficient) {
-          const float* values = coefficient.values + row * coefficient.pitch;
-          return coefficient.along_row ? access.read(values + i) : splat(*values);
-        };
-        prefetch(from, i + source.ahead);
-        Vector value = (access.read(from + i) - at(how.mean)) * at(how.factor);
-        value = value * at(how.scale) + at(how.shift);
-        if (how.residual.values != nullptr) {
-          value += at(how.residual);
-        }
-        access.write(to + i, activate(value));
+  const auto subtract = [](Vector& value, Vector other) { value -= other; };
+  const auto multiply = [](Vector& value, Vector other) { value *= other; };
+  const auto add = [](Vector& value, Vector other) { value += other; };
+  for_each_band(source.count, [&](int64_t first, auto count) {
+    for_each_vector(0, source.length, [&](int64_t i, auto access) {
+      Band<count, decltype(access)> band{first, i, access};
+      unrolled<count>([&](auto row) {
+        const float* from = source.values + (first + row) * source.pitch + i;
+        prefetch(from, source.ahead);
+        band.values[row] = access.read(from);
       });
-    }
+      band.apply(how.mean, subtract);
+      band.apply(how.factor, multiply);
+      band.apply(how.scale, multiply);
+      band.apply(how.shift, add);
+      if (how.residual.values != nullptr) {
+        band.apply(how.residual, add);
+      }
+      with_activation(how.activation, how.slope, [&](auto activate) {
+        unrolled<count>([&](auto row) { band.values[row] = activate(band.values[row]); });
+      });
+      unrolled<count>([&](auto row) {
+        float* to = target.values + (first + row) * target.pitch + i;
+        prefetch(to, target.ahead);
+        access.write(to, band.values[row]);
+      });
+    });
   });
 }
 

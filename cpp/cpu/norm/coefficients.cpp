@@ -48,14 +48,25 @@ Coefficients::Buffers Coefficients::add_buffers(const NormProblem& problem, cons
   return {add(problem.mean), add(problem.factor), add(problem.scale), add(problem.shift)};
 }
 
-Normalization Coefficients::at(const Patch& patch) {
-  return {load(0, problem_.mean, operands_.mean, patch),
-          load(1, problem_.factor, operands_.factor, patch),
-          load(2, problem_.scale, operands_.scale, patch),
-          load(3, problem_.shift, operands_.shift, patch),
-          {nullptr},
-          problem_.activation,
-          problem_.slope};
+const Normalization& Coefficients::at(const Patch& patch) {
+  // Most depend on the sample and the channels alone, and this test divides nothing.
+  const auto varies = [&](int64_t Layout::* step) {
+    return (problem_.mean.layout.*step | problem_.factor.layout.*step |
+            problem_.scale.layout.*step | problem_.shift.layout.*step) != 0;
+  };
+  const Patch& before = last_patch_;
+  if (patch.n != before.n || patch.c.first != before.c.first || patch.c.count != before.c.count ||
+      (patch.d != before.d && varies(&Layout::d)) || varies(&Layout::h) || varies(&Layout::w)) {
+    last_patch_ = patch;
+    last_ = {load(0, problem_.mean, operands_.mean, patch),
+             load(1, problem_.factor, operands_.factor, patch),
+             load(2, problem_.scale, operands_.scale, patch),
+             load(3, problem_.shift, operands_.shift, patch),
+             {nullptr},
+             problem_.activation,
+             problem_.slope};
+  }
+  return last_;
 }
 
 Coefficient Coefficients::load(int index, const Repeated& operand, const void* data,

@@ -19,7 +19,7 @@ class Coefficients {
       : isa_(isa), problem_(problem), operands_(operands), buffers_(buffers), scratch_(scratch) {}
 
   // Without a residual. It is valid until the next call, which loads only what has changed.
-  Normalization at(const Patch& patch);
+  const Normalization& at(const Patch& patch);
 
  private:
   Coefficient load(int index, const Repeated& operand, const void* data, const Patch& patch);
@@ -30,6 +30,8 @@ class Coefficients {
   const Buffers& buffers_;
   std::byte* scratch_;
   std::array<int64_t, 5> held_[4] = {};  // Describes what each buffer holds.
+  Normalization last_{};
+  Patch last_patch_{};
 };
 
 }  // namespace voxconv::cpu

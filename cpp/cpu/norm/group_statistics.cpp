@@ -75,8 +75,8 @@ void GroupStatistics::measure(const void* input, int64_t domain, int slice, Rang
     moments.add(isa_, patch, patch.read(isa_, input, layout, buffer, ahead));
   }
   for (int c = 0; c < channels.count; ++c) {
-    partials[int64_t{channels.first + c} * patching_.slices + slice] = {moments.count,
-                                                                        moments.totals[c]};
+    partials[int64_t{channels.first + c} * patching_.slices + slice] = {
+        moments.count(), moments.mean(c), moments.squares(c)};
   }
 }
 
@@ -85,17 +85,16 @@ void GroupStatistics::merge(const Partial* partials, int64_t domain, int group,
   const int groups = problem_.measure.groups;
   Partial total{};
   for (int64_t i = 0; i < int64_t{problem_.channels / groups} * patching_.slices; ++i) {
-    const auto [count, moment] = partials[i];
-    Merger<double>(total.count, count)(total.moment.mean, total.moment.squares, moment.mean,
-                                       moment.squares);
+    const auto [count, mean, squares] = partials[i];
+    Merger<double>(total.count, count)(total.mean, total.squares, mean, squares);
     total.count += count;
   }
   const Layout& layout = problem_.output;
   float* mean = static_cast<float*>(output) + group * layout.c +
                 layout.offset(domain / frames(), domain % frames(), 0, 0);
-  mean[0] = static_cast<float>(total.moment.mean);
+  mean[0] = static_cast<float>(total.mean);
   mean[groups * layout.c] =
-      static_cast<float>(norm_factor(problem_.measure, total.count, total.moment.squares));
+      static_cast<float>(norm_factor(problem_.measure, total.count, total.squares));
 }
 
 }  // namespace voxconv::cpu

@@ -17,8 +17,7 @@ class GroupStatistics {
 
  private:
   struct Partial {
-    double count;
-    Moment moment;
+    double count, mean, squares;
   };
 
   int frames() const { return problem_.measure.per_frame ? problem_.depth : 1; }

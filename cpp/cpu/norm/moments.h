@@ -1,4 +1,7 @@
 // The moments of several sets of values, merged patch by patch in double precision.
+//
+// A patch's values are summed as distances from the mean so far, and the first patch's from its own
+// rough mean. So no float32 sum holds much more than its share of the variance, and none cancels.
 #pragma once
 
 #include "cpu/driver/scratch.h"
@@ -6,60 +9,34 @@
 
 namespace voxconv::cpu {
 
-struct Moment {
-  double mean;
-  double squares;  // About the mean.
-};
-
 class Moments {
  public:
   struct Buffers {
     Buffers() = default;
-    Buffers(int sets, ScratchLayout& layout)
-        : totals(layout.add<Moment>(sets)), means(layout.add(sets)), squares(layout.add(sets)) {}
+    Buffers(int sets, ScratchLayout& layout);
 
-    Buffer<Moment> totals;
-    Buffer<float> means, squares;
+    Buffer<double> means, squares;
+    Buffer<float> centres, patch_sums, patch_squares;
   };
 
-  Moments(const Measure& measure, int sets, const Buffers& buffers, std::byte* scratch)
-      : totals(buffers.totals.in(scratch)),
-        means(buffers.means.in(scratch)),
-        factors(buffers.squares.in(scratch)),
-        measure_(measure),
-        sets_(sets) {
-    std::fill_n(totals, sets, Moment{});
-  }
+  Moments(const Measure& measure, int sets, const Buffers& buffers, std::byte* scratch);
 
   // A set is a position or a channel, as the measure says, so each row or each column adds to one.
-  void add(const InstructionSet& isa, const Patch& patch, const Rows& rows) {
-    const bool by_row = patch.channels_last == measure_.is_per_position();
-    float* squares = factors;
-    (by_row ? isa.row_moments : isa.column_moments)(rows, measure_.is_centred(), means, squares);
-    const double added = by_row ? rows.length : rows.count;
-    const Merger<double> merge(count, added);
-    for (int set = 0; set < sets_; ++set) {
-      merge(totals[set].mean, totals[set].squares, means[set], squares[set]);
-    }
-    count += added;
-  }
+  void add(const InstructionSet& isa, const Patch& patch, const Rows& rows);
 
-  // Fills `means` and `factors`.
-  void finish() {
-    for (int set = 0; set < sets_; ++set) {
-      means[set] = static_cast<float>(totals[set].mean);
-      factors[set] = static_cast<float>(norm_factor(measure_, count, totals[set].squares));
-    }
-  }
+  double count() const { return count_; }
+  double mean(int set) const { return means_[set]; }
+  double squares(int set) const { return squares_[set]; }  // About the mean.
 
-  double count = 0;
-  Moment* const totals;
-  float* const means;
-  float* const factors;
+  // Each set's mean and factor, rounded. Nothing can be added after this.
+  std::pair<const float*, const float*> finish();
 
  private:
   const Measure measure_;
   const int sets_;
+  double count_ = 0;
+  double *means_, *squares_;
+  float *centres_, *patch_sums_, *patch_squares_;
 };
 
 }  // namespace voxconv::cpu

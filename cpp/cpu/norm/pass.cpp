@@ -31,19 +31,19 @@ class NormPass::Worker {
       rows = read_input(part);
       moments.add(pass_.isa_, part, rows);
     });
-    moments.finish();
+    const auto [means, factors] = moments.finish();
     if (pass_.only_measures_) {
-      float* means = static_cast<float*>(operands_.output) + patch.offset(problem_.output);
+      float* table = static_cast<float*>(operands_.output) + patch.offset(problem_.output);
       for (int w = 0; w < patch.w.count; ++w) {
-        means[w * problem_.output.w] = moments.means[w];
-        means[w * problem_.output.w + problem_.output.c] = moments.factors[w];
+        table[w * problem_.output.w] = means[w];
+        table[w * problem_.output.w + problem_.output.c] = factors[w];
       }
       return;
     }
     for_each_part(patch, [&](const Patch& part) {
       Normalization how = coefficients_.at(part);
-      how.mean = {moments.means, patch.channels_last, !patch.channels_last};
-      how.factor = {moments.factors, patch.channels_last, !patch.channels_last};
+      how.mean = {means, patch.channels_last, !patch.channels_last};
+      how.factor = {factors, patch.channels_last, !patch.channels_last};
       normalize(part, part.c.count == problem_.channels ? rows : read_input(part), how);
     });
   }
@@ -84,7 +84,7 @@ class NormPass::Worker {
     }
     const Layout& layout = problem_.output;
     const Rows buffer = patch.in_buffer(pass_.values_.in(scratch_));
-    const Rows target = patch.find(operands_.output, layout, buffer, 0);
+    const Rows target = patch.find(operands_.output, layout, buffer, ahead(patch, layout));
     pass_.isa_.normalize(source, how, target);
     if (target.values == buffer.values) {
       const void* address = element_at(operands_.output, layout.dtype, patch.offset(layout));

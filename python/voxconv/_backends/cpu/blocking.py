@@ -44,7 +44,8 @@ def choose_blocking(form: Form, isa: "InstructionSet", method: Method, threads: 
     sets, all_panels = method.sets(op), method.panels_per_set(op, isa)
     channel_floats = width * method.weights(form)
     padded_channels = round_up(op.group_in_channels, isa.lanes if method.lanes == "channels" else 1)
-    can_pack = sets * all_panels * padded_channels * channel_floats <= MAX_PACKED_FLOATS
+    packed_floats = sets * all_panels * padded_channels * channel_floats
+    can_pack = packed_floats <= min(method.packed_limit, threads * MAX_PACKED_FLOATS)
 
     most_panels = min(MAX_FILTERS, MAX_SUMS // form.places) // width
     block_floats = method.channels * channel_floats // len(form.phases)

@@ -44,6 +44,11 @@ class Method(NamedTuple):
         is_direct = self.winograd == DIRECT
         return DIRECT_NAMES[self.lanes] if is_direct else _winograd_name(self.winograd)
 
+    @property
+    def packed_limit(self) -> int:
+        """A doubled axis has so few products that packing again, and short blocks, cost more."""
+        return MAX_PACKED_FLOATS * (1 + any(self.doubled))
+
     def form(self, op: Conv) -> Form:
         return interleaved(op) if self.winograd == DIRECT else whole(op)
 
@@ -114,7 +119,7 @@ def _methods(op: Conv, isa: "InstructionSet") -> Iterator[Method]:
                 m == 2 and _is_doubled(op, a) for a, m in zip(op.axes, tile, strict=True)
             )
             method = Method("filters", tile, channels, vectors, doubled)
-            large = op.out_channels * channels * method.weights(whole(op)) > MAX_PACKED_FLOATS
+            large = op.out_channels * channels * method.weights(whole(op)) > method.packed_limit
             most = MAX_CHANNELS_OF_LARGE_WEIGHT if large else MAX_CHANNELS
             yield method._replace(channels=_block_channels(channels, taps, most))
 

@@ -8,6 +8,7 @@ from voxconv._ops import Norm, Statistics
 from voxconv._ops.tiling import even_share
 
 LINE = 16  # Floats in a cache line.
+BAND = 4  # Rows that the micro-kernels take at once.
 PATCH_FLOATS = 4 << 10  # So many stay in the L1 cache between two passes.
 # A patch that has to take in every channel of its positions may fill some of the L2 cache.
 WIDE_PATCH_FLOATS = 64 << 10
@@ -43,11 +44,11 @@ def choose_patching(op: Norm | Statistics, threads: int) -> Patching:
     elif last:
         own = _share(channels, WIDE_PATCH_FLOATS if per_position else PATCH_FLOATS // 8)
         # A channel's moments are merged once for each patch, so there it needs many positions.
-        least = 32 if isinstance(op, Statistics) and not per_position else 1
-        positions = even_share(width, max(PATCH_FLOATS // round_up(own, LINE), least))
+        least = 32 if isinstance(op, Statistics) and not per_position else BAND
+        positions = _share(width, max(PATCH_FLOATS // round_up(own, LINE), least), BAND)
     else:
-        positions = _share(width, PATCH_FLOATS)
-        own = even_share(channels, PATCH_FLOATS // round_up(positions, LINE))
+        positions = _share(width, PATCH_FLOATS // min(channels, BAND))
+        own = _share(channels, PATCH_FLOATS // round_up(positions, LINE), BAND)
 
     slices = 1
     if measure is not None and not per_position:
@@ -66,6 +67,6 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return abs(by_channel) < abs(by_position)
 
 
-def _share(total: int, limit: int) -> int:
-    """Even parts, in whole cache lines."""
-    return min(total, even_share(ceil_div(total, LINE), limit // LINE) * LINE)
+def _share(total: int, limit: int, unit: int = LINE) -> int:
+    """The size of even parts, in whole units."""
+    return min(total, even_share(ceil_div(total, unit), limit // unit) * unit)
