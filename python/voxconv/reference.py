@@ -154,7 +154,7 @@ def _normalized(part: Part[NDArray[Any]], measure: Measure | None) -> _Array:
         x = x * _repeated(part.scale, x.shape)
     if part.shift is not None:
         x = x + _repeated(part.shift, x.shape)
-    return x
+    return np.asarray(x)
 
 
 def _repeated(array: NDArray[Any], shape: tuple[int, ...]) -> _Array:
