@@ -81,7 +81,7 @@ VALUE_ERRORS = [
     (transposed(groups=4), "groups=4 must divide the 6 input channels"),
     (transposed(make(2, 6, 1, 1, 1)), "expects 2 input channels.*swap its channel axes"),
     (transposed(bias=make(6), groups=2), r"the shape \(12,\), but has \(6,\)"),
-    (transposed(stride=(1, 1, 2**30)), "shorter than 2\\^31"),
+    (transposed(stride=(1, 1, 2**30)), r"less than 2\^31, but in width, stride"),
     (prepared(output_padding=1), "Give transposed=True"),
     (prepared(transposed=True, upsample=2), "its stride to upsample by"),
     (prepared(transposed=True, padding_mode="reflect"), "zero padding, and not"),

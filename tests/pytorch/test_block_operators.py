@@ -151,6 +151,33 @@ def test_a_gradient_that_only_a_scale_wants_is_refused_and_not_dropped(prepared)
         result.sum().backward()
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_under_autocast_a_wide_part_is_normalised_before_it_is_rounded(dtype):
+    x, weight = 1e5 + 10 * volume(), torch.randn(4, 8, 1, 1, 1)
+    with torch.autocast("cpu", dtype):
+        y = voxconv.conv3d((volume() * 0, Normed(x, "group", groups=2, activation="relu")), weight)
+    normed = voxconv.norm(x, "group", groups=2, activation="relu")
+    assert torch.equal(y, voxconv.conv3d((x.zero_().to(dtype), normed.to(dtype)), weight.to(dtype)))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@torch.no_grad()
+def test_a_block_is_traced_and_mapped():
+    model, x = Decoder(), torch.randn(2, 1, 6, 2, 3, 4)
+    expected = torch.stack([model(sample) for sample in x])
+    assert torch.equal(torch.vmap(model)(x), expected)
+    assert torch.equal(torch.jit.trace(model, x[0])(x[1]), expected[1])
+
+
+def test_lists_that_do_not_describe_the_parts_are_refused():
+    with Recorder() as recorder:
+        CALLS["normed"]()
+    operator, (parts, *rest) = recorder.call
+    for wrong in (parts[:-1], [*parts, parts[0]]):
+        with pytest.raises(ValueError, match=f"do not describe its {len(wrong)} tensors"):
+            operator(wrong, *rest)
+
+
 def test_meta_tensors_get_the_shape_and_the_errors():
     x = volume(device="meta")
     assert voxconv.conv_transpose3d(x, x.new_empty(4, 1, 2, 2, 2), stride=2).shape == (

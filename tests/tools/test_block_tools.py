@@ -103,6 +103,19 @@ def test_an_unbiased_variance_and_one_that_cancels_are_rejected():
     assert voxconv.check(F.group_norm(x, 2), Normed(x, "instance"))
 
 
+def test_a_large_constant_does_not_excuse_everything_after_its_norm():
+    x, shift = torch.full((1, 16, 4, 8, 8), 1000.0), normal(16, dtype=torch.float32)
+    normed, weight = Normed(x, "instance", None, shift), normal(8, 16, 3, 3, 3, dtype=x.dtype) / 20
+    right = F.conv3d(F.group_norm(x, 16, torch.ones(16), shift), weight)
+    assert voxconv.check(right, normed, weight)
+    assert not voxconv.check(0 * right, normed, weight)
+
+
+def test_the_reference_refuses_a_result_that_no_machine_could_hold():
+    with pytest.raises(ValueError, match="no machine can address"):
+        reference.conv3d(normal(1, 1, 2, 2, 2), normal(1, 1, 1, 1, 1), upsample=10**6)
+
+
 def test_a_norm_is_checked_in_boxes_and_by_sample(monkeypatch):
     for module in ("norms", "boxes"):
         monkeypatch.setattr(f"voxconv._tools.checker.{module}.MAX_ELEMENTS", 50)
@@ -196,6 +209,8 @@ def test_check_takes_a_norm_a_join_an_upsampling_and_a_transposition(files):
         ("check --norm rms --norm l2", "--norm is given 2 times, for 1 parts"),
         ("check --norm rms --stride 2", "takes no stride"),
         ("check --weight w.npy --scale g.npy", "need their part's --norm"),
+        ("check --weight w.npy --per-frame", "need a --norm"),
+        ("check --weight w.npy --eps 0.1", "need a --norm"),
         ("check --weight w.npy --upsample 1.5", "--upsample is whole numbers"),
         ("plan --input-shape 1,4,2,2,2 --per-frame", "needs --norm"),
         ("plan --input-shape 1,4,2,2,2 --norm rms --upsample 2", "--weight-shape"),

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from voxconv._arrays import framework_of, to_numpy
 from voxconv._ops.conv import Axis, Epilogue
+from voxconv._ops.layouts import check_size
 from voxconv._ops.norm import Normalization
 from voxconv._ops.operands import Operands, Part
 from voxconv._ops.options import Options
@@ -67,6 +68,7 @@ def read_call(options: Options, given: Operands[Any]) -> HostCall:
     framework_of("input", given.input)  # It refuses None.
     arrays = Operands.named({name: to_numpy(name, array) for name, array in given.items()})
     axes, frames, shape, norms = resolve_shapes(options, arrays.map(lambda array: array.shape))
+    check_size(shape, 1)
     views = arrays.map(lambda array: with_channels_last(array, options))
     history = views.input if views.history is None else views.history
     history = history[:, history.shape[1] - frames :]

@@ -1,7 +1,9 @@
-"""Between the caller's order of the axes and NCDHW."""
+"""Between the caller's order of the axes and NCDHW, and the limits on any shape."""
 
+import math
 from typing import TypeVar
 
+from voxconv._arrays.tensor import MAX_ARRAY_BYTES
 from voxconv._scalars import INT_LIMIT
 
 AXIS_NAMES = ("depth", "height", "width")
@@ -25,3 +27,11 @@ def check_extents(name: str, shape: Shape, never_empty: Shape) -> None:
         raise ValueError(f"only the batch may be empty, but {name} has the shape {shape}.")
     if max(shape) >= INT_LIMIT:
         raise ValueError(f"every extent must be below 2^31, but {name} has the shape {shape}.")
+
+
+def check_size(result: Shape, itemsize: int) -> None:
+    if (nbytes := math.prod(filter(None, result)) * itemsize) >= MAX_ARRAY_BYTES:
+        raise ValueError(
+            f"the result's shape {result} calls for {nbytes:.3g} bytes, "
+            "which no machine can address."
+        )

@@ -67,6 +67,11 @@ def _convolution(options: Options, shapes: Operands[Shape]) -> tuple[tuple[Axis,
                 f"a transposed convolution's padding is cut off its output, and {options.padding} "
                 f"leaves a {name} of {axis.output} for input of shape {shapes.input}. Lower it."
             )
+        if options.transposed and _extent(axis) >= INT_LIMIT:
+            raise ValueError(
+                f"a transposed output and its filter must span less than 2^31, but in {name}, "
+                f"stride {options.stride} and dilation {options.dilation} make that {_extent(axis)}."
+            )
         _check_axis(name, axis)
     shape = from_ncdhw((batch, filters, *(axis.output for axis in axes)), options.channels_last)
     return axes, frames, shape[-len(shapes.input) :]
@@ -185,6 +190,10 @@ def _history_frames(
     return min(frames, front_padding)
 
 
+def _extent(axis: Axis) -> int:
+    return max(axis.lo, 0) + axis.input + max(axis.hi, 0)
+
+
 def _check_axis(name: str, axis: Axis) -> None:
     padded = f"{axis.input} with padding ({axis.lo}, {axis.hi})"
     if axis.reach(1) > axis.padded:
@@ -192,7 +201,7 @@ def _check_axis(name: str, axis: Axis) -> None:
             f"the filter must fit in the padded input, but in {name} it spans {axis.reach(1)} "
             f"(extent {axis.filter}, dilation {axis.dilation}), and the input is {padded}."
         )
-    if max(axis.lo, 0) + axis.input + max(axis.hi, 0) >= INT_LIMIT:
+    if _extent(axis) >= INT_LIMIT:
         raise ValueError(f"a padded axis must be shorter than 2^31, but the {name} is {padded}.")
     if axis.padding_mode == "reflect" and max(axis.lo, axis.hi) >= axis.input:
         raise ValueError(

@@ -1,14 +1,13 @@
 """The one validator: from a call's options and array descriptions to an op."""
 
 import functools
-import math
 from typing import NamedTuple
 
 from voxconv._arrays import NUMPY_DTYPES, Tensor
 from voxconv._arrays.overlap import overlaps_itself
-from voxconv._arrays.tensor import CONTIGUOUS, MAX_ARRAY_BYTES, has_channels_innermost
+from voxconv._arrays.tensor import CONTIGUOUS, has_channels_innermost
 from voxconv._ops.conv import Conv, Filters, Geometry, Prologue
-from voxconv._ops.layouts import to_ncdhw
+from voxconv._ops.layouts import check_size, to_ncdhw
 from voxconv._ops.norm import Norm, Normalization
 from voxconv._ops.operands import Operands, part_names
 from voxconv._ops.options import Options
@@ -129,12 +128,7 @@ def _last_frames(history: Tensor, frames: int) -> Tensor:
 
 
 def _check_output(output: Tensor) -> None:
-    nbytes = math.prod(filter(None, output.shape)) * output.itemsize
-    if nbytes >= MAX_ARRAY_BYTES:
-        raise ValueError(
-            f"the result's shape {output.shape} calls for {nbytes:.3g} bytes, "
-            "which no machine can address."
-        )
+    check_size(output.shape, output.itemsize)
     if overlaps_itself(output):
         raise ValueError(
             f"out must have an address of its own for each element, but with shape {output.shape} "

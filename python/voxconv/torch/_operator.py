@@ -12,6 +12,8 @@ from voxconv._arrays.tensor import NUMPY_DTYPES, Tensor, has_channels_innermost,
 from voxconv._backends import BACKEND_NAMES
 from voxconv._ops import Keywords, Operands, Options
 from voxconv._ops.layouts import from_ncdhw, to_ncdhw
+from voxconv._ops.normed import with_parts
+from voxconv._ops.operands import Part
 from voxconv._ops.shapes import make_axes, resolve_padding, weight_channels
 from voxconv._ops.validate import validate
 from voxconv._runtime.path import run
@@ -102,11 +104,52 @@ def _promoted(given: Operands[Any]) -> Operands[Any]:
 
 def _autocast(operator: str, device: str, *arguments: Any) -> Any:
     named = by_name(operator, arguments)
-    given, dtype = read_operands(named), torch.get_autocast_dtype(device)
-    cast = _promoted(given) if operator == "norm" else as_autocast(given, dtype, named["out_dtype"])
-    spelled = spell_operands(cast, len(named.get("inputs", (None,))))
+    given = read_operands(named)
     with torch.autocast(device, enabled=False):
+        dtype = torch.get_autocast_dtype(device)
+        if operator == "norm":
+            given = _promoted(given)
+        else:
+            given = _with_norms_applied(named, given, dtype)
+            given = as_autocast(given, dtype, named["out_dtype"])
+        spelled = spell_operands(given, len(named.get("norm_groups", (1,))))
         return getattr(torch.ops.voxconv, operator)(*map(spelled.get, named, named.values()))
+
+
+def _with_norms_applied(named: dict[str, Any], given: Operands[Any], dtype: Any) -> Operands[Any]:
+    """To the parts of another dtype, whose kinds in `named` become "none".
+
+    Rounding such a part first could lose all of its spread about a large mean.
+    """
+    if "parts" not in named:
+        return given
+    norms, kinds = read_keywords(named | {"padding": [0] * 6}).norms, named["norm_kinds"].split(",")
+    parts = given.parts(len(norms))
+    for index, (part, norm) in enumerate(zip(parts, norms, strict=True)):
+        if norm is not None and part.input.dtype != dtype:
+            own = Keywords.among(
+                {name: named.get(name) for name in ("layout", "backend", "stream")}
+            )
+            own = own._replace(activation=norm[-1], norms=((*norm[:-1], None),), convolves=False)
+            operands = _promoted(with_parts(Operands(None), [part]))
+            parts[index], kinds[index] = Part(call_operator(own, operands)), "none"
+    named["norm_kinds"] = ",".join(kinds)
+    return with_parts(given, parts)
+
+
+def _map_over_batch(info: Any, axes: Any, *arguments: Any) -> tuple[Any, int]:
+    """For `torch.vmap`, whose own loop takes no list of tensors."""
+
+    def sample(index: int, value: Any, axis: Any) -> Any:
+        if isinstance(axis, list):
+            return [sample(index, *each) for each in zip(value, axis, strict=True)]
+        return value if axis is None else value.select(axis, index)
+
+    results = [
+        torch.ops.voxconv.conv3d_block(*map(functools.partial(sample, index), arguments, axes))
+        for index in range(info.batch_size)
+    ]
+    return torch.stack(results), 0
 
 
 def _describe_gradient(gradient: Any, shape: Any, dtype: Any) -> Any:
@@ -148,6 +191,7 @@ def _register(library: Any, name: str) -> None:
 _library = torch.library.Library("voxconv", "DEF")
 for _name in SCHEMAS:
     _register(_library, _name)
+torch.library.register_vmap("voxconv::conv3d_block", _map_over_batch, lib=_library)
 # The backward pass is an operator that fails only when it runs, so that a compiler may trace it.
 _library.define("no_backward(Tensor gradient, SymInt[] shape, ScalarType dtype) -> Tensor")
 _library.impl("no_backward", _refuse_backward, "CompositeExplicitAutograd")
@@ -194,7 +238,7 @@ def call_operator(keywords: Keywords, given: Operands[Any]) -> Any:
             f"out must have the result's shape {tuple(result.shape)}, but has {tuple(out.shape)}."
         )
     if out.dtype != result.dtype:
-        raise TypeError(f"out must be {result.dtype} (set by out_dtype), but is {out.dtype}.")
+        raise TypeError(f"out must be {result.dtype} (the result's dtype), but is {out.dtype}.")
     return out.copy_(result)
 
 

@@ -22,11 +22,12 @@ _CONVOLUTION = (
 _HOW = "str? backend=None, str? kernel=None, int? stream=None"
 SCHEMAS = {
     "conv3d": f"(Tensor input, {_CONVOLUTION}, {_HOW}) -> Tensor",
-    # Each list about the norms has an entry for each input, and so has each string, between commas.
+    # `parts` has each input, followed by its scale and its shift if it has them. Each list about
+    # the norms has an entry for each input, and so has each string, between commas.
     "conv3d_block": (
-        f"(Tensor[] inputs, Tensor?[] scales, Tensor?[] shifts, {_CONVOLUTION}, "
-        "str norm_kinds, int[] norm_groups, int[] norm_per_frame, float[] norm_eps, "
-        "str norm_activations, float[] norm_slopes, "
+        f"(Tensor[] parts, {_CONVOLUTION}, "
+        "str norm_kinds, int[] norm_scaled, int[] norm_shifted, int[] norm_groups, "
+        "int[] norm_per_frame, float[] norm_eps, str norm_activations, float[] norm_slopes, "
         f"int[] upsample, bool transposed, int[] output_padding, {_HOW}) -> Tensor"
     ),
     "norm": (
@@ -89,9 +90,9 @@ def spell_operands(given: Operands[Any], count: int) -> Named:
         **{name: getattr(given, name) for name in OPERAND_NAMES},
         "scale": parts[0].scale,
         "shift": parts[0].shift,
-        "inputs": [part.input for part in parts],
-        "scales": [part.scale for part in parts],
-        "shifts": [part.shift for part in parts],
+        "parts": [tensor for part in parts for tensor in part if tensor is not None],
+        "norm_scaled": [int(part.scale is not None) for part in parts],
+        "norm_shifted": [int(part.shift is not None) for part in parts],
     }
 
 
@@ -108,9 +109,12 @@ def by_name(operator: str, arguments: Sequence[Any]) -> Named:
 
 def read_operands(named: Named) -> Operands[Any]:
     given: Operands[Any] = Operands(*map(named.get, OPERAND_NAMES))
-    if "inputs" in named:
-        each = zip(named["inputs"], named["scales"], named["shifts"], strict=True)
-        return with_parts(given, list(map(Part._make, each)))
+    if "parts" in named:
+        tensors, norms = iter(named["parts"]), _norm_rows(named)
+        present = [(True, *row[-2:]) for row in norms]
+        return with_parts(
+            given, [Part(*(next(tensors) if p else None for p in row)) for row in present]
+        )
     if "kind" in named:
         return with_parts(given, [Part(named["input"], named["scale"], named["shift"])])
     return given
@@ -131,14 +135,27 @@ def read_keywords(named: Named) -> Keywords:
         "padding_mode": named["padding_mode"].split(","),
         "out_dtype": named["out_dtype"] and dtype_name(named["out_dtype"]),
     }
-    if "inputs" in named:
-        norms = zip(
-            named["norm_kinds"].split(","), named["norm_groups"], named["norm_per_frame"],
-            named["norm_eps"], named["norm_activations"].split(","), named["norm_slopes"],
-            named["inputs"], strict=True,
-        )  # fmt: skip
-        respelled["norms"] = tuple(_read_norm(*norm[:-1]) for norm in norms)
+    if "parts" in named:
+        respelled["norms"] = tuple(_read_norm(*row[:-2]) for row in _norm_rows(named))
     return Keywords.among(named | respelled)
+
+
+def _norm_rows(named: Named) -> list[tuple[Any, ...]]:
+    """For each input, the arguments of `_read_norm`, and whether it has a scale and a shift."""
+    names = "kinds groups per_frame eps activations slopes scaled shifted"
+    given = [named[f"norm_{name}"] for name in names.split()]
+    columns = [column.split(",") if isinstance(column, str) else column for column in given]
+    rows = list(zip(*columns, strict=False))
+    tensors = sum(1 + (row[0] != "none") * (bool(row[-2]) + bool(row[-1])) for row in rows)
+    marked = len(rows) + sum(map(bool, (*columns[-2], *columns[-1])))
+    if {len(column) for column in columns} != {len(rows)} or not tensors == marked == len(
+        named["parts"]
+    ):
+        raise ValueError(
+            f"conv3d_block's norm lists {given} do not describe its {len(named['parts'])} tensors. "
+            "Call voxconv.conv3d, which spells them."
+        )
+    return rows
 
 
 def _read_activation(name: str, slope: float) -> Any:

@@ -3,7 +3,7 @@
 import abc
 import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from voxconv._arrays import Array, Framework, Tensor
@@ -153,7 +153,7 @@ def _convolve(
             key = tuple(launches[:count])
             buffers[launch.op.destination.buffer] = cache.keep(key, make, framework.stream)
         launches = []
-    _launch_all(device, launches + recipe.launches, buffers, framework.stream)
+    _launch_all(device, launches + recipe.launches, buffers, framework.stream, recipe.native_ops)
 
 
 def _normalize(device: Device, launch: norms.NormLaunch, buffers: Buffers, stream: int) -> None:
@@ -161,25 +161,37 @@ def _normalize(device: Device, launch: norms.NormLaunch, buffers: Buffers, strea
     function = module.launch_norm if isinstance(op, Norm) else module.launch_statistics
     with device.addresses(buffers, {op.destination.buffer, *launch.workspaces}) as addresses:
         workspace = addresses[norms.PARTIAL_MOMENTS] if launch.workspaces else 0
-        function(_native_op(module, op), addresses, launch.split, workspace, stream)
+        function(
+            _native_op(module, op, launch.native_ops), addresses, launch.split, workspace, stream
+        )
 
 
-def _launch_all(device: Device, launches: list[Launch], buffers: Buffers, stream: int) -> None:
+def _launch_all(
+    device: Device,
+    launches: list[Launch],
+    buffers: Buffers,
+    stream: int,
+    known: dict[Hashable, Any],
+) -> None:
     written = {launch.op.destination.buffer for launch in launches}
     with device.addresses(buffers, written) as addresses:
         for kernel, op, splits in launches:
-            device.kernels.launch(kernel, _native_op(device.kernels, op), addresses, splits, stream)
+            device.kernels.launch(
+                kernel, _native_op(device.kernels, op, known), addresses, splits, stream
+            )
 
 
-@functools.lru_cache(maxsize=512)
-def _native_op(module: Any, op: Op) -> Any:
-    return module.Op(op) if isinstance(op, Conv) else module.NormOp(op)
+def _native_op(module: Any, op: Op, known: dict[Hashable, Any]) -> Any:
+    """Each step knows its own, so that a call of a thousand launches reads none again."""
+    if (native := known.get((module, op))) is None:
+        native = known[module, op] = module.Op(op) if isinstance(op, Conv) else module.NormOp(op)
+    return native
 
 
 def _kept_copy(device: Device, launch: Launch, buffers: Buffers, framework: Framework) -> Array:
     target = device.allocate(launch.op.destination, framework, kept=True)
     buffers = buffers | {launch.op.destination.buffer: target}
-    _launch_all(device, [launch], buffers, framework.stream)
+    _launch_all(device, [launch], buffers, framework.stream, {})
     return target
 
 

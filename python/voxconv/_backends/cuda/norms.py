@@ -4,7 +4,8 @@ The split fixes the order of every sum, so it follows from the shapes alone, and
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 from voxconv._arrays import Tensor, ceil_div, round_up
 from voxconv._backends.base import Step
@@ -42,6 +43,7 @@ class NormLaunch(NamedTuple):
     op: Norm | Statistics
     split: Split
     workspaces: dict[str, Tensor]
+    native_ops: dict[Hashable, Any]  # As a Recipe has.
 
 
 def norm_step(op: Norm | Statistics, model: GpuModel) -> Step:
@@ -65,7 +67,7 @@ def norm_step(op: Norm | Statistics, model: GpuModel) -> Step:
         sum(tensor.nbytes for tensor in workspaces.values()),
         f"{launches} on {model.name}, in {blocks:,} block{'s' * (blocks > 1)}",
         "it is the one kernel for norms",
-        NormLaunch(op, Split(lanes, own, slices, by_frame), workspaces),
+        NormLaunch(op, Split(lanes, own, slices, by_frame), workspaces, {}),
     )
 
 

@@ -22,6 +22,7 @@ class NormErrors(NamedTuple):
     """How the values that a kernel multiplies may differ from the exact ones."""
 
     slack: Float64  # At the most, in float32.
+    centring: Float64  # What an error in the mean would add.
     rounding: Float64  # What rounding the exact value to the input's dtype would add.
     noise: Float64  # The size of the roundings to that dtype along the way.
 
@@ -77,8 +78,8 @@ class Inputs:
         norm, normaliser = self._norms[index], self.normalisers[index]
         if normaliser is None:
             values = self._parts[index].input[positions].astype(float)
-            return values, *(np.zeros_like(values),) * 3
-        scaled, shift, slack = normaliser.at(positions)
+            return values, *(np.zeros_like(values),) * 4
+        scaled, shift, slack, centring = normaliser.at(positions)
         before = scaled if shift is None else scaled + shift
         values = _activate(before, norm)
         steepest = max(STEEPEST_ACTIVATION, abs(norm.slope))
@@ -87,8 +88,9 @@ class Inputs:
         return (
             values,
             steepest * slack + 8 * FLOAT32_ROUNDOFF * sizes,
+            steepest * centring,
             np.where(np.isfinite(rounding), rounding, 0),
-            roundoff_of(self.dtype) * sizes,
+            roundoff_of(self.dtype) * sizes + steepest * np.abs(centring) / 2,
         )
 
 

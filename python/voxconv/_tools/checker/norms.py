@@ -22,7 +22,8 @@ SUM_ROUNDINGS = 16
 class Normalised(NamedTuple):
     scaled: Float64  # Before the shift.
     shift: Float64 | None
-    slack: Float64  # Of `scaled`, when it is computed in float32.
+    slack: Float64  # Of `scaled`, from the sums in float32.
+    centring: Float64  # More, from the mean's own rounding. It has the sign of the scale.
 
 
 class Normaliser:
@@ -56,13 +57,15 @@ class Normaliser:
         centring = FLOAT32_ROUNDOFF * MEAN_ROUNDINGS * np.abs(mean) * factor
         underflow = FLOAT32_TINY * (count if measure.kind == "l2" else 1) * factor**2
         spread = np.sqrt(variance) * factor
-        mean_error = centring + summing * spread * measure.is_centred
-        slack = mean_error + np.abs(normalised) * (summing + centring * spread + underflow)
+        slack = summing * spread * measure.is_centred + np.abs(normalised) * (
+            summing + centring * spread + underflow
+        )
 
         scale, shift = (a if a is None else self._repeated(a, positions) for a in self._part[1:])
         if scale is not None:
-            normalised, slack = normalised * scale, slack * np.abs(scale)
-        return Normalised(normalised, shift, size_of(slack))
+            normalised, slack, centring = normalised * scale, slack * scale, centring * scale
+        centring = np.where(np.isfinite(normalised + centring), centring, 0)
+        return Normalised(normalised, shift, size_of(slack), centring)
 
     def _repeated(self, array: NDArray[Any], positions: Positions) -> Float64:
         *steps, by_channel = (

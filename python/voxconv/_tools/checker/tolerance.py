@@ -102,7 +102,8 @@ class Oracle:
     def _norm_error(self, errors: NormErrors, axes: tuple[Axis, ...]) -> Float64:
         """Roundings mostly cancel, but those of an input with few distinct values need not."""
         worst = _convolve(errors.slack, self._weight_sizes, axes)
-        rounded = np.abs(_convolve(errors.rounding, self._weight, axes))
+        alike = errors.centring, errors.rounding
+        rounded = sum(np.abs(_convolve(error, self._weight, axes)) for error in alike)
         alpha = abs(self.call.options.epilogue.alpha)
         return alpha * (worst + rounded) + 4 * self._walk(errors.noise, axes)
 
@@ -143,9 +144,9 @@ class Oracle:
 
     def expect(self, boxes: Boxes) -> Expected:
         if not self.call.options.convolves and (normaliser := self._inputs.normalisers[0]):
-            scaled, shift, slack = normaliser.at(boxes.positions())
+            scaled, shift, slack, centring = normaliser.at(boxes.positions())
             # A kernel that is not fused may round the factor, and the value before it is scaled.
-            slack = slack + 2 * roundoff_of(self.out_dtype) * size_of(scaled)
+            slack = slack + np.abs(centring) + 2 * roundoff_of(self.out_dtype) * size_of(scaled)
             return self.finish(Expected(scaled, slack), shift, boxes)
         bias = None if self.call.bias is None else boxes.take(self.call.bias)
         return self.finish(self.convolve(boxes), bias, boxes)

@@ -25,6 +25,7 @@ _file = functools.partial(flags.option, panel="Files", metavar="FILE")
 _raw = functools.partial(flags.option, panel="Raw dumps")
 _convolution = functools.partial(flags.option, panel=flags.CONVOLUTION)
 _norm = functools.partial(flags.option, panel=flags.NORM)
+DEFAULT_EPS = 1e-5
 NORM_HELP = "rms, l2, layer, instance or group:GROUPS. With --join, once for each part, or none."
 
 
@@ -55,7 +56,7 @@ def check(
     scale: Annotated[list[str] | None, _norm("A file. Likewise.")] = None,
     shift: Annotated[list[str] | None, _norm("A file. Likewise.")] = None,
     norm_activation: Annotated[list[str] | None, _norm("Before the convolution. Likewise.")] = None,
-    eps: Annotated[float, _norm("Of every norm.")] = 1e-5,
+    eps: Annotated[float, _norm("Of every norm.")] = DEFAULT_EPS,
     per_frame: flags.PerFrame = False,
     dtype: Annotated[str | None, _raw("float16, bfloat16, float32 or float64.")] = None,
     bias_dtype: Annotated[str | None, _raw("If not --dtype. Also a scale's and shift's.")] = None,
@@ -84,6 +85,8 @@ def check(
     channel_axis = -1 if keywords.parse().channels_last else -4
     if weight is None and (join or not norm or norm[0].lower() == "none"):
         raise ValueError("--weight is needed, unless the output is that of one --norm.")
+    if not norm and (per_frame or eps != DEFAULT_EPS):
+        raise ValueError("--per-frame and --eps need a --norm.")
     dtype = _dtype("--dtype", dtype)
     bias_dtype = _dtype("--bias-dtype", bias_dtype) or dtype
     output_dtype = _dtype("--output-dtype", output_dtype) or dtype
