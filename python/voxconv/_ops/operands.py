@@ -1,7 +1,7 @@
 """A call's arrays, by the names that the caller knows. An op's buffers have these names too."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -35,23 +35,28 @@ class Operands(NamedTuple, Generic[T]):
 
     @staticmethod
     def named(arrays: Mapping[str, U]) -> "Operands[U]":
-        others = tuple(item for item in arrays.items() if item[0] not in OPERAND_NAMES)
+        others = tuple([item for item in arrays.items() if item[0] not in OPERAND_NAMES])
         return Operands._make([*map(arrays.get, OPERAND_NAMES), others or None])
 
-    def items(self) -> Iterator[tuple[str, T]]:
+    def items(self) -> list[tuple[str, T]]:
         """Those that are present."""
-        own = self.input, self.weight, self.bias, self.history, self.residual, self.out
-        for name, item in zip(OPERAND_NAMES, own, strict=True):
-            if item is not None:
-                yield name, item
-        yield from self.others or ()
+        own = [
+            pair
+            for pair in zip(OPERAND_NAMES, cast(Any, self), strict=False)
+            if pair[1] is not None
+        ]
+        return [*own, *self.others] if self.others else own
 
     def arrays(self) -> list[T]:
         return [item for _, item in self.items()]
 
     def map(self, function: Callable[[T], U]) -> "Operands[U]":
-        return Operands.named({name: function(item) for name, item in self.items()})
+        own: list[Any] = [None if item is None else function(item) for item in cast(Any, self)[:-1]]
+        others = [(name, function(item)) for name, item in self.others or ()]
+        return Operands._make([*own, tuple(others) or None])
 
     def parts(self, count: int) -> list[Part[T]]:
+        if count == 1 and not self.others:
+            return [Part(self.input)]
         arrays = dict(self.items())
         return [Part._make(map(arrays.get, part_names(index, count))) for index in range(count)]

@@ -171,10 +171,14 @@ def _factors(upsample: Any) -> tuple[int, ...]:
             )
         return int(factor)
 
+    if type(upsample) is int:
+        return _steps("upsample", upsample)
     return _steps("upsample", [whole(factor) for factor in _per_axis("upsample", upsample)])
 
 
 def _steps(what: str, value: Any, minimum: int = 1) -> tuple[int, ...]:
+    if type(value) is int:
+        return (integer(what, value, minimum),) * 3
     return tuple(integer(what, step, minimum) for step in _per_axis(what, value))
 
 

@@ -70,7 +70,8 @@ def _convolution(options: Options, shapes: Operands[Shape]) -> tuple[tuple[Axis,
         if options.transposed and _extent(axis) >= INT_LIMIT:
             raise ValueError(
                 f"a transposed output and its filter must span less than 2^31, but in {name}, "
-                f"stride {options.stride} and dilation {options.dilation} make that {_extent(axis)}."
+                f"stride {options.stride} and dilation {options.dilation} make that "
+                f"{_extent(axis)}."
             )
         _check_axis(name, axis)
     shape = from_ncdhw((batch, filters, *(axis.output for axis in axes)), options.channels_last)

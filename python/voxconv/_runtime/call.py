@@ -70,7 +70,7 @@ class Call:
         for name, view in self.views.items():
             if name == "out" or not has_memory(view):
                 continue
-            if op.destination._replace(buffer=name) in in_place and view.address == out.address:
+            if view.address == out.address and op.destination._replace(buffer=name) in in_place:
                 continue
             if overlap(out.tensor, view.tensor, view.address - out.address):
                 raise ValueError(
