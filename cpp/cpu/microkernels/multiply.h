@@ -24,6 +24,17 @@ inline void add_product(Vector& sum, Vector a, Vector b) {
 #endif
 }
 
+// With one use for each input, AVX-512 saves an instruction by broadcasting it within the product.
+inline void add_product(Vector& sum, Vector a, const float& b) {
+#ifdef __AVX512F__
+  Vector pinned = sum;
+  asm volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(pinned) : "v"(a), "m"(b));
+  sum = pinned;
+#else
+  add_product(sum, a, splat(b));
+#endif
+}
+
 // The shorter side stays in registers, and the longer one passes through the last that is free.
 template <int kShorter, int kLonger>
 inline void outer_product(auto shorter, auto longer, auto sum) {
@@ -64,6 +75,9 @@ inline void multiply_strip(const Products& products, int first, const float* fet
         unrolled<kPositions>(
             [&](auto p) { sums[p][v] += get(inputs[p] + offset + v * kLanes) * factor; });
       });
+    } else if constexpr (kKind == Lanes::kFilters && kVectors == 1) {
+      const Vector row = weight(0);
+      unrolled<kPositions>([&](auto p) { add_product(sums[p][0], row, inputs[p][offset]); });
     } else if constexpr (kPositions < kVectors) {
       outer_product<kPositions, kVectors>(input, weight,
                                           [&](int p, int v) -> Vector& { return sums[p][v]; });
