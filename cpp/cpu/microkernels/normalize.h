@@ -132,7 +132,7 @@ __attribute__((flatten)) void normalize(const Rows& given_source, const Normaliz
   const auto add = [](Vector& value, Vector other) { value += other; };
   for_each_band(source.count, [&](int64_t first, auto count) {
     for_each_vector(0, source.length, [&](int64_t i, auto access) {
-      Band<count, decltype(access)> band{first, i, access};
+      Band<count, decltype(access)> band{first, i, access, {}};
       unrolled<count>([&](auto row) {
         const float* from = source.values + (first + row) * source.pitch + i;
         prefetch(from, source.ahead);
