@@ -1,7 +1,8 @@
 set(driver convolution.cpp epilogue.cpp fill.cpp method.cpp openmp.cpp packer.cpp parallel.cpp
   scratch.cpp summation.cpp window.cpp)
 list(TRANSFORM driver PREPEND driver/)
-set(norm norm/coefficients.cpp norm/group_statistics.cpp norm/moments.cpp norm/pass.cpp)
+set(norm norm/coefficients.cpp norm/group_statistics.cpp norm/moments.cpp norm/pass.cpp
+  norm/trilinear.cpp)
 voxconv_add_module(_cpu NOMINSIZE module.cpp ${driver} ${norm})
 target_compile_options(_cpu PRIVATE -fno-math-errno -fno-trapping-math)
 target_link_libraries(_cpu PRIVATE ${CMAKE_DL_LIBS})

@@ -85,6 +85,16 @@ struct Normalization {
   float slope;
 };
 
+// Four lines of an input, with a position in each row, and their weights in a line of the output.
+// The target's rows are the doubles of the lines' rows from `first` on. An absent residual is null.
+struct Doubling {
+  Rows lines[4];
+  float weights[4];
+  int64_t first;
+  Rows residual;
+  Rows target;
+};
+
 // The sums that a micro-kernel keeps in registers: a strip of positions by a row of a panel.
 struct RegisterTile {
   int lanes;         // Floats in a vector.
@@ -132,6 +142,7 @@ struct InstructionSet {
   Distances row_distances, column_distances;
   // The target has the source's extents, and may be the source or the residual.
   void (*normalize)(const Rows& source, const Normalization& how, const Rows& target);
+  void (*interpolate)(const Doubling& doubling);
 
   // Two probes of the machine. Each returns a sum, so that its work cannot be optimised away.
   float (*spin)(int64_t multiply_adds);

@@ -6,6 +6,7 @@
 #include "cpu/instruction_sets.h"
 #include "cpu/norm/group_statistics.h"
 #include "cpu/norm/pass.h"
+#include "cpu/norm/trilinear.h"
 
 namespace voxconv::cpu {
 namespace {
@@ -163,6 +164,13 @@ NB_MODULE(_cpu, module) {
             new (self) NormPass(op.problem, isa, read_patching(patching), only_measures);
           },
           "op"_a, "isa"_a, "patching"_a, "only_measures"_a);
+  bind_norm_kernel<Trilinear>(module, "Trilinear")
+      .def(
+          "__init__",
+          [](Trilinear* self, const NormOp& op, const InstructionSet& isa, nb::handle patching) {
+            new (self) Trilinear(op.problem, isa, read_patching(patching));
+          },
+          "op"_a, "isa"_a, "patching"_a);
   bind_norm_kernel<GroupStatistics>(module, "GroupStatistics")
       .def(
           "__init__",

@@ -11,7 +11,8 @@ set(cuda_flags
 target_compile_options(voxconv_cutlass INTERFACE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 
 voxconv_instantiate_table("${PROJECT_SOURCE_DIR}/python/voxconv/_backends/cuda/kernels.txt" table)
-add_library(voxconv_kernels OBJECT ${table} sm80/pitfalls.cu norm/norm.cu norm/statistics.cu)
+add_library(voxconv_kernels OBJECT ${table} sm80/pitfalls.cu norm/norm.cu norm/statistics.cu
+  norm/trilinear.cu)
 target_link_libraries(voxconv_kernels PRIVATE voxconv_cutlass)
 # With VOXCONV_WERROR, a register spill on any architecture fails the build.
 target_compile_options(voxconv_kernels PRIVATE

@@ -56,10 +56,46 @@ RECIPES = {
         | {"upsample_kernel_size": [[1, 2, 2], 2, 2]},
         (2, 1, 8, 16, 24),
     ),
+    "unet": Recipe(
+        "monai.networks.nets",
+        "UNet",
+        {"spatial_dims": 3, "in_channels": 1, "out_channels": 2, "channels": (4, 8, 16)}
+        | {"strides": (2, 2), "num_res_units": 2},
+        (1, 1, 8, 16, 24),
+    ),
+    "segresnet": Recipe(
+        "monai.networks.nets", "SegResNet", {"init_filters": 8, "in_channels": 2}, (1, 2, 8, 16, 24)
+    ),
+    "qwenimage": Recipe(
+        "diffusers",
+        "AutoencoderKLQwenImage",
+        WAN,
+        (1, 3, 5, 16, 24),
+    ),
+    "hunyuan15": Recipe(
+        "diffusers",
+        "AutoencoderKLHunyuanVideo15",
+        {"block_out_channels": (8, 16, 32, 32, 32), "latent_channels": 4, "layers_per_block": 1},
+        (1, 3, 5, 32, 48),
+    ),
+    "mochi": Recipe(
+        "diffusers",
+        "AutoencoderKLMochi",
+        {"encoder_block_out_channels": (32,) * 4, "decoder_block_out_channels": (32,) * 4}
+        | {"layers_per_block": (1,) * 5, "add_attention_block": (False,) * 5},
+        (1, 3, 7, 16, 24),
+    ),
+    "cosmos": Recipe(
+        "diffusers",
+        "AutoencoderKLCosmos",
+        {"encoder_block_out_channels": (8,) * 4, "decode_block_out_channels": (8,) * 4}
+        | {"latent_channels": 4, "num_layers": 1, "attention_resolutions": (8,), "resolution": 64},
+        (1, 3, 9, 32, 48),
+    ),
     "qwen2": Recipe(QWEN.format(2), "PatchEmbed", {"embed_dim": 32}, (24, 1176)),
     "qwen3": Recipe(QWEN.format(3), "Qwen3VLVisionPatchEmbed", {"hidden_size": 32}, (24, 1536)),
 }
-VAES = [name for name, recipe in RECIPES.items() if recipe.module == "diffusers"]
+VAES = ["wan21", "wan22", "hunyuan", "cogvideox", "ltx"]
 
 
 def build(name, dtype=torch.float32):

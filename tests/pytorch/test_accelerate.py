@@ -1,17 +1,23 @@
 """`voxconv.torch.accelerate`, on real models' classes and on awkward ones."""
 
+import collections
 import copy
+import functools
+import gc
+import inspect
 import pickle
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.flop_counter import FlopCounterMode
 
 import voxconv
+from helpers import run_python
 from pytorch.models import (
     RECIPES,
-    VAES,
     assert_as_accurate,
     assert_matches_original,
     build,
@@ -21,7 +27,7 @@ from pytorch.models import (
     pytorchs_convolutions,
     run,
 )
-from voxconv.torch import _runner, accelerate, report, restore
+from voxconv.torch import _launch, accelerate, report, restore
 
 pytest.importorskip("diffusers")
 pytestmark = pytest.mark.needs("cpu")
@@ -57,26 +63,28 @@ def test_a_vae_matches_with_its_convolutions_on_the_emulator():
     assert_runs_on_voxconv(accelerate(copy.deepcopy(model), backend="emulator"), model, x)
 
 
-@pytest.mark.parametrize("name", VAES)
-def test_the_adapters_read_the_unpadded_frames(name, monkeypatch):
+def pytorchs_operators(function):
+    with torch.profiler.profile() as profile:
+        function()
+    return collections.Counter(event.name() for event in profile.profiler.kineto_results.events())
+
+
+# Of norms, convolutions of any kind, and paddings. The norms are attention's, on three axes.
+LEFT = {}
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_how_much_each_model_leaves_to_pytorch(name):
     model, x = build(name)
-    shapes = []
-    for module in model.modules():
-        if "CausalConv3d" in type(module).__name__:
-            module.register_forward_pre_hook(lambda _, arguments: shapes.append(arguments[0].shape))
-    accelerate(model)
-    shapes.clear()
-    seen, dispatch = [], _runner.dispatch
-    monkeypatch.setattr(
-        _runner,
-        "dispatch",
-        lambda keywords, given: seen.append(given.input.shape) or dispatch(keywords, given),
-    )
-    run(model, x)
-    remaining = iter(seen)
-    assert shapes
-    assert all(shape in remaining for shape in shapes)
-    assert ("fused: cache" in report(model)) == (name in ("wan21", "wan22", "cogvideox"))
+    run(accelerate(model), x)  # The first call also runs each step on meta tensors.
+    counts = pytorchs_operators(lambda: run(model, x))
+    norms = "group_norm instance_norm layer_norm linalg_vector_norm rsqrt"
+    left = [
+        sum(counts[f"aten::{name}"] for name in names.split())
+        for names in (norms, "convolution", "pad")
+    ]
+    assert tuple(left) == LEFT.get(name, (0, 0, 0))
+    assert counts["voxconv.conv3d"] > 0
 
 
 @pytest.mark.parametrize("name", ["wan21", "cogvideox", "dynunet"])
@@ -135,17 +143,132 @@ def test_a_hook_or_a_wrapper_on_the_inner_convolution_gets_the_padded_input(name
     assert_runs_on_voxconv(model, original, x)
 
 
-def test_a_class_that_is_not_what_its_adapter_expects_gets_the_general_path(monkeypatch):
-    def centred(self, hidden_states):
-        return self.conv(
-            F.pad(hidden_states, [size // 2 for size in self.conv.kernel_size for _ in "lh"])
+@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize("before", [False, True])
+def test_a_method_that_is_replaced_on_the_class_runs(before, fuse, monkeypatch):
+    def circular(self, input, weight, bias):
+        return F.conv3d(F.pad(input, (1, 1, 0, 0, 0, 0), "circular")[..., 2:], weight, bias)
+
+    def centred(self, x, cache_x=None):
+        return nn.Conv3d.forward(
+            self, F.pad(x, [n // 2 for n in self.kernel_size[::-1] for _ in "lh"])
         )
 
-    original, x = build("hunyuan")
-    monkeypatch.setattr(type(original.encoder.conv_in), "forward", centred)
+    original, x = build("wan21")[0].encoder.conv_in, torch.randn(1, 3, 4, 5, 6)
+    unpatched, model = run(original, x), copy.deepcopy(original)
+    for kind, name, method in (
+        (nn.Conv3d, "_conv_forward", circular),
+        (type(model), "forward", centred),
+    ):
+        with monkeypatch.context() as patch:
+            accelerate(model, fuse=fuse)
+            patch.setattr(kind, name, method)
+            if before:
+                accelerate(model, fuse=fuse)
+            assert distance(run(model, x), unpatched) > 0.1
+            assert_runs_on_voxconv(model, original, x)
+
+
+class Eighths(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, function, types, arguments=(), keywords=None):
+        if function is not torch.conv3d:
+            return super().__torch_function__(function, types, arguments, keywords)
+        input, weight, *rest = arguments
+        return function(input, weight.as_subclass(torch.Tensor) / 8, *rest)
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_a_weight_whose_class_decodes_it_is_left_to_pytorch(fuse):
+    model, x = nn.Conv3d(2, 3, 1, bias=False), torch.randn(1, 2, 2, 2, 2)
+    expected = run(model, x) / 8
+    model.weight = nn.Parameter(model.weight.detach().as_subclass(Eighths))
+    assert torch.equal(run(accelerate(model, fuse=fuse), x), expected)
+    assert "a Eighths" in report(model)
+
+
+def test_pytorchs_number_of_threads_is_followed_unless_ours_is_set(monkeypatch, request):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    monkeypatch.setattr("voxconv._backends.cpu.threads.chosen", None)
+    arrays = torch.ones(1, 32, 8, 32, 32), torch.ones(32, 32, 3, 3, 3)
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        assert f"on {count} CPU thread" in str(voxconv.plan(*arrays))
+    voxconv.set_num_threads(2)
+    assert "on 2 CPU threads" in str(voxconv.plan(*arrays))
+    assert "1 threads" in run_python("-m", "voxconv", "info", OMP_NUM_THREADS="1").stdout
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+@torch.no_grad()
+def test_tracers_see_the_original_or_are_told_to_restore_it(fuse, monkeypatch):
+    original, x = (
+        nn.Sequential(Standardised(2, 2, 3), nn.Conv3d(2, 3, 1)),
+        torch.randn(1, 2, 3, 3, 3),
+    )
+    model = accelerate(copy.deepcopy(original), fuse=fuse)
+    assert inspect.signature(model[0].forward) == inspect.signature(original[0].forward)
+    assert torch.fx.symbolic_trace(model).code == torch.fx.symbolic_trace(original).code
+    assert torch.equal(torch.jit.trace(model, x)(x), original(x))
+    torch.testing.assert_close(torch.export.export(model[0], (x,)).module()(x), original[0](x))
+    with pytest.raises(RuntimeError, match=r"voxconv\.torch\.restore"):
+        torch.jit.script(model)
+    assert torch.equal(torch.jit.script(restore(model)[1])(x), original[1](x))
+
+    # torch.onnx.export is torch.export with this flag, and then a translation of ATen's operators.
+    monkeypatch.setattr(torch.onnx, "is_in_onnx_export", lambda: True)
+    assert "voxconv" not in str(torch.export.export(accelerate(model, fuse=fuse), (x,)).graph)
+
+
+def test_deleting_a_model_frees_its_weights_without_the_cycle_collector(request):
+    request.addfinalizer(gc.enable)
+    model, x = accelerate(nn.Sequential(Shifted(2, 2, 1), nn.ReLU())), torch.ones(1, 2, 2, 2, 2)
+    run(model, x)
+    gc.disable()
+    run(model, x)
+    storage = StorageWeakRef(model[0].weight.untyped_storage())
+    del model
+    assert storage.expired()
+
+
+def test_a_layer_that_was_offloaded_is_pickled():
+    hooks = pytest.importorskip("accelerate.hooks")
+    original, x = build("wan21")[0].encoder.conv_in, torch.randn(1, 3, 2, 4, 4)
     model = accelerate(copy.deepcopy(original))
-    assert_runs_on_voxconv(model, original, x)
-    assert "fused" not in report(model)
+    hooks.add_hook_to_module(model, hooks.AlignDevicesHook("cpu", offload=True))
+    hooks.remove_hook_from_module(model)
+    assert_runs_on_voxconv(pickle.loads(pickle.dumps(model)), original, x)
+
+
+def test_a_layer_that_is_restored_within_an_accelerated_model_is_pytorchs():
+    model = accelerate(nn.Sequential(nn.Conv3d(2, 3, 1), nn.Conv3d(3, 4, 1)))
+    restore(model[1])
+    assert pytorchs_convolutions(lambda: run(model, torch.ones(1, 2, 2, 2, 2)))[1] == [
+        [4, 3, 1, 1, 1]
+    ]
+
+
+def test_flops_are_counted_as_pytorch_counts_its_own():
+    def flops(function):
+        with FlopCounterMode(display=False) as counter:
+            function()
+        return counter.get_total_flops()
+
+    model, x = build("dynunet")
+    expected = flops(lambda: run(model, x))
+    assert flops(lambda: run(accelerate(model), x)) == expected > 0
+    weight = torch.ones(1, 3, 2, 2, 3)
+    ours = flops(lambda: voxconv.conv_transpose3d(x, weight, stride=2))
+    assert ours == flops(lambda: F.conv_transpose3d(x, weight, stride=2))
+
+
+def test_a_model_that_cannot_gain_gets_a_warning_with_the_reason():
+    for model, reason in (
+        (nn.Linear(2, 2), "no 3-D convolution"),
+        (torch.jit.script(nn.Conv3d(1, 1, 1)), "TorchScript"),
+    ):
+        with pytest.warns(UserWarning, match=f"can do nothing for this model: .*{reason}"):
+            accelerate(model)
 
 
 class Standardised(nn.Conv3d):
@@ -183,14 +306,15 @@ def test_any_subclass_and_padding_mode_runs_on_voxconv_and_is_restored(name):
     model = accelerate(accelerate(copy.deepcopy(original)))
     for given in (x, x[0]):
         assert_runs_on_voxconv(model, original, given)
-    assert "2 calls ran on voxconv, and 0 were left" in report(model)
+    assert "2 calls ran on voxconv" in report(model)
+    assert "conv3d:" not in report(model)
     model(x).sum().backward()
-    assert "and 1 were left" in report(model)
+    assert "conv3d: gradients are needed" in report(model)
     with torch.no_grad():
         compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
         compiled(x)
         assert_runs_on_voxconv(compiled, original, x)
-    assert not {"forward", "_conv_forward"} & vars(restore(model)).keys()
+    assert not {"forward", "_conv_forward", "_call_impl"} & vars(restore(model)).keys()
 
 
 def test_restore_leaves_no_trace():
@@ -276,7 +400,7 @@ def test_tuning_keeps_the_faster_of_pytorch_and_voxconv(winner, monkeypatch):
         is_pytorch = bool(pytorchs_convolutions(function)[1])
         return 1.0 if is_pytorch == (winner == "PyTorch") else 3.0
 
-    monkeypatch.setattr(_runner, "_choices", {})
+    monkeypatch.setattr(_launch, "_choices", {})
     monkeypatch.setattr("voxconv._runtime.tuning._winners", {})
     monkeypatch.setattr("voxconv._backends.base.wall_clock", stopwatch)
     layer = build("wan21")[0].encoder.conv_in
@@ -304,7 +428,7 @@ def test_tuning_under_autocast_times_kernels_that_take_the_float32_bias():
 @pytest.mark.parametrize("allowed", [False, True])
 def test_float32_on_cuda_follows_pytorchs_tf32_setting(allowed):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed):
-        assert [_runner.allows_tf32(device) for device in ("cuda", "cpu")] == [allowed, False]
+        assert [_launch.allows_tf32(device) for device in ("cuda", "cpu")] == [allowed, False]
 
 
 def test_the_report_names_each_layer_its_kernel_and_what_was_left():
@@ -313,8 +437,17 @@ def test_the_report_names_each_layer_its_kernel_and_what_was_left():
     run(model, x)
     rows = {line.split()[0]: line for line in repr(report(model)).splitlines() if line}
     kernel = voxconv.plan(x, model.input_block.conv1.conv.weight, padding=(0, 1, 1)).kernel
-    assert rows["input_block.conv1.conv"].split()[1:] == ["Conv3d", "1", kernel]
-    assert "no transposed convolution" in rows["upsamples.0.transp_conv.conv"]
+    kind, calls, milliseconds, ran = rows["input_block.conv1.conv"].split()[1:]
+    assert (kind, calls, ran) == ("Conv3d", "1", kernel)
+    assert float(milliseconds) >= 0
+    assert rows["upsamples.0.transp_conv.conv"].endswith("fused: norm")
+    assert rows["upsamples.0.conv_block.conv1.conv"].endswith("fused: norm and join")
+    assert "and 0 were left to PyTorch" in report(model)
+    run(accelerate(model, fuse=False), x)
+    assert "3 more layers are PyTorch's" in report(model)
+    model, x = build("segresnet")
+    run(accelerate(model), x)
+    assert "interpolate: there is no rule for these arguments" in report(model)
 
 
 def test_bad_arguments_change_nothing():

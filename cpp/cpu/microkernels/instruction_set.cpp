@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, with its name as VOXCONV_ISA.
 #include "cpu/microkernels/copy.h"
 #include "cpu/microkernels/finish.h"
+#include "cpu/microkernels/interpolate.h"
 #include "cpu/microkernels/multiply.h"
 #include "cpu/microkernels/normalize.h"
 #include "cpu/microkernels/probes.h"
@@ -23,6 +24,7 @@ extern const InstructionSet VOXCONV_ISA = {
     .row_distances = row_distances,
     .column_distances = column_distances,
     .normalize = normalize,
+    .interpolate = interpolate,
     .spin = spin,
     .read = read,
 };

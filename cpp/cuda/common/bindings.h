@@ -52,6 +52,15 @@ inline void bind_kernels(nb::module_& module) {
   };
   bind_norm("launch_norm", norm::launch_norm);
   bind_norm("launch_statistics", norm::launch_statistics);
+  module.def(
+      "launch_trilinear",
+      [](const NormOp& op, const nb::dict& addresses, uintptr_t stream) {
+        const norm::Call call{op.problem, op.operands(addresses), {}, nullptr,
+                              reinterpret_cast<void*>(stream)};
+        const nb::gil_scoped_release released;
+        norm::launch_trilinear(call);
+      },
+      "op"_a, "addresses"_a, "stream"_a);
 
   module.def(
       "launch_experiment",

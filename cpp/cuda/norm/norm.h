@@ -29,4 +29,7 @@ void launch_norm(const Call& call);
 // channel and slice.
 void launch_statistics(const Call& call);
 
+// Doubles the input's depth, height and width into the problem's, and adds the residual.
+void launch_trilinear(const Call& call);
+
 }  // namespace voxconv::cuda::norm

@@ -93,6 +93,10 @@ class Backend(abc.ABC):
     def norm_kernels(self) -> Mapping[str, Features]:
         """The same for norms and their statistics, the likely fastest first."""
 
+    def trilinear_kernels(self) -> Mapping[str, Features]:
+        """The same for trilinear doubling, which only voxconv.torch asks for."""
+        return {}
+
     def kernel_of(self, candidate: str) -> str:
         """For a back end whose candidates' names add a setting to their kernel's."""
         return candidate

@@ -50,6 +50,9 @@ class Norm(NamedTuple):
     normalization: Normalization
     destination: Tensor
     residual: Tensor | None = None  # Added before the activation.
+    # The input has half the depth, height and width, and is doubled as PyTorch's "trilinear" does
+    # without `align_corners`.
+    trilinear: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -42,6 +42,7 @@ class Options(NamedTuple):
     # One for each part of the input, without its tensors. The kind "instance" awaits the channels.
     norms: tuple[Normalization, ...]
     convolves: bool  # Or else the call is its one norm, with the epilogue's activation.
+    trilinear: bool  # Then it does not convolve, and doubles its input in place of a norm.
 
     def result_order(self, rank: int) -> tuple[int, ...]:
         """The axes of a fresh result, from the slowest in memory to the fastest."""
@@ -72,6 +73,13 @@ class Keywords(NamedTuple):
     output_padding: PerAxis = 0
     norms: tuple[NormKeywords | None, ...] = (None,)  # One for each part of the input.
     convolves: bool = True
+    trilinear: bool = False  # Only voxconv.torch gives this.
+
+    @property
+    def name(self) -> str:
+        if self.convolves:
+            return "conv_transpose3d" if self.transposed else "conv3d"
+        return "trilinear" if self.trilinear else "copy" if self.norms == (None,) else "norm"
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
@@ -96,6 +104,7 @@ class Keywords(NamedTuple):
             output_padding=_steps("output_padding", self.output_padding, minimum=0),
             norms=parse_norms(self.norms),
             convolves=self.convolves,
+            trilinear=self.trilinear,
         )
         if options.transposed:
             _check_transposed(options)

@@ -25,6 +25,9 @@ def resolve_shapes(options: Options, shapes: Operands[Shape]) -> Shapes:
     if options.convolves:
         resolved = Shapes(*_convolution(options, shapes._replace(input=joined)), norms)
     else:
+        if options.trilinear:
+            joined = (*joined[:-3], *(2 * extent for extent in joined[-3:]))
+            check_extents("the doubled input", joined, ())
         axes = tuple(map(Axis, to_ncdhw(joined, options.channels_last, 1)[2:]))
         resolved = Shapes(axes, 0, joined, (_norm_alone(options, shapes, *norms),))
     shape = resolved.output_shape

@@ -45,7 +45,7 @@ def validate(
     )
     result, residual = Result(shape, out_dtype, order), tensors.get("residual")
     if not options.convolves:
-        return Norm(tensors["input"], norms[0], tensors["out"], residual), result
+        return Norm(tensors["input"], norms[0], tensors["out"], residual, options.trilinear), result
 
     weight, filters = tensors["weight"], Filters()
     if options.transposed:

@@ -35,14 +35,23 @@ def dispatch(keywords: Keywords, given: Operands[Any]) -> Any:
             special = special or type(array) not in plain
             tracked = tracked or (gradients and not special and array.requires_grad)
     if not special and not tracked:
-        return run(keywords, given)
+        return run_profiled(keywords, given)
 
     all_tensors = all(isinstance(array, torch.Tensor) for array in given.arrays())
     if special and all_tensors and (given.weight is not None or not keywords.convolves):
         from voxconv.torch._operator import call_operator
 
         return call_operator(keywords, given)
-    return _without_gradients(torch, functools.partial(run, keywords, given), given)
+    return _without_gradients(torch, functools.partial(run_profiled, keywords, given), given)
+
+
+def run_profiled(keywords: Keywords, given: Operands[Any], run: Callable[..., Any] = run) -> Any:
+    """Without the dispatcher, a call must tell torch.profiler of itself."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.autograd.profiler._is_profiler_enabled:
+        return run(keywords, given)
+    with torch.profiler.record_function(f"voxconv::{keywords.name}"):
+        return run(keywords, given)
 
 
 def run_untraced(compute: Callable[[], Any], given: Operands[Any]) -> Any:

@@ -52,10 +52,10 @@ def _plan(
         candidates, found = _convolve(backend, convolutions, largest, kernel, target)
         chosen.update(zip(convolutions, found, strict=True))
     else:
-        main, candidates = ops[-1], _offered(backend, op, backend.norm_kernels())
+        main, candidates = ops[-1], _passes(backend, op)
     for each in ops:
         if not isinstance(each, Conv):
-            offered = _offered(backend, each, backend.norm_kernels())
+            offered = _passes(backend, each)
             name = kernel if kernel in offered and not convolutions else offered[0]
             chosen[each] = name, backend.norm_step(each, name, target)
 
@@ -86,6 +86,11 @@ def _offered(backend: Backend, op: Op, kernels: Mapping[str, Features]) -> tuple
     if not (offered := tuple(name for name, accepted in kernels.items() if needed <= accepted)):
         raise _refusal(backend, needed.difference(*kernels.values()) or needed)
     return offered
+
+
+def _passes(backend: Backend, op: Op) -> tuple[str, ...]:
+    doubles = isinstance(op, Norm) and op.trilinear
+    return _offered(backend, op, backend.trilinear_kernels() if doubles else backend.norm_kernels())
 
 
 def _refusal(backend: Backend, features: Features) -> ValueError:

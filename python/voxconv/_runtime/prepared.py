@@ -10,7 +10,7 @@ from voxconv._ops.normed import unpack
 from voxconv._ops.shapes import check_weight
 from voxconv._ops.validate import check_dtypes
 from voxconv._runtime.call import require_memory, view_all
-from voxconv._runtime.dispatch import run_untraced
+from voxconv._runtime.dispatch import run_profiled, run_untraced
 from voxconv._runtime.path import Path
 from voxconv._runtime.planning import check_kernel_name
 from voxconv._scalars import flag
@@ -35,7 +35,9 @@ class Prepared:
             check_kernel_name(backend, kernel)
             snapshot = backend.snapshot(dict(views.items()), options.channels_last, framework)
         self._weight = tensors.weight
-        self._keywords = Keywords(backend=backend.name, kernel=kernel)
+        self._keywords = Keywords(
+            backend=backend.name, kernel=kernel, transposed=options.transposed
+        )
         self._path = Path(options, snapshot, tune)
 
     def __call__(
@@ -49,7 +51,7 @@ class Prepared:
     ) -> Any:
         keywords = self._keywords if stream is None else self._keywords._replace(stream=stream)
         keywords, given = unpack(keywords, Operands(input, None, None, history, residual, out))
-        return run_untraced(functools.partial(self._path.run, keywords, given), given)
+        return run_untraced(functools.partial(run_profiled, keywords, given, self._path.run), given)
 
     # It never changes, so it can stand for its own copy. It holds addresses, which cannot travel.
     def __copy__(self) -> Self:

@@ -40,7 +40,7 @@ class Shortcuts:
         addresses: Addresses = {}
         try:
             # Unlike ==, this tells 1 from True and from 1.0, and takes lists.
-            parts: list[Hashable] = [marshal.dumps(keywords, 2), threads.chosen]
+            parts: list[Hashable] = [marshal.dumps(keywords, 2), threads.asked_for()]
             for index, name in _READ:
                 if (array := given[index]) is not None:
                     fingerprint, addresses[name] = _fingerprinters[type(array)](array)

@@ -1,4 +1,4 @@
-"""Runs a PyTorch model's 3-D convolutions on voxconv. See docs/pytorch.md.
+"""Runs a PyTorch model's convolutional blocks on voxconv. See docs/pytorch.md.
 
 Importing this also registers the operators in `torch.ops.voxconv`, which an exported program needs.
 """

@@ -1,50 +1,75 @@
 """Changes a model in place, and back."""
 
-import inspect
+import warnings
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
 
 from voxconv._backends import find_backend
 from voxconv._scalars import flag
-from voxconv.torch._adapters import ADAPTERS, adapted, has_adapter
-from voxconv.torch._runner import InterceptedForward, Runner, runner_of
+from voxconv.torch._fusion.scope import Scope, scope_of
+from voxconv.torch._fusion.traced import has_convolution
+from voxconv.torch._launch import Settings
+from voxconv.torch._runner import InterceptedForward, Runner, refuse_scripting, runner_of
+from voxconv.torch._script import ScriptedForward, Unsupported
 
 Model = TypeVar("Model")
 
+# A session costs a little for every operator. So a module opens one only if at least this share of
+# its matrices' and filters' elements are filters'. In a transformer, only the patch embedding does.
+MIN_CONVOLUTIONAL_SHARE = 0.2
+SCRIPTED_CONVOLUTIONS = ("conv3d", "conv2d", "conv_transpose3d", "convolution", "_convolution")
+
 
 def accelerate(
-    model: Model, *, backend: str | None = None, fast_math: bool = False, tune: bool = False
+    model: Model,
+    *,
+    backend: str | None = None,
+    fast_math: bool = False,
+    tune: bool = False,
+    fuse: bool = True,
 ) -> Model:
-    """Makes every `nn.Conv3d` in `model` run on voxconv, in place, and returns `model`.
+    """Makes the convolutions of `model`, and the blocks around them, run on voxconv, in place.
 
     Parameters and their names stay as they are, and weights are read afresh on every call. A call
-    that needs gradients, or whose dtype or device is not voxconv's, runs PyTorch's convolution.
+    that needs gradients, or whose dtype or device is not voxconv's, runs in PyTorch.
 
     Args:
         backend: As for `voxconv.conv3d`. The default follows the tensors' device.
         fast_math: As for `voxconv.conv3d`. On CUDA it is also on wherever PyTorch may use TF32.
         tune: On each new shape, times the best kernels and PyTorch's own, and keeps the fastest.
+        fuse: If false, each `nn.Conv3d` runs by itself, and nothing else changes.
+
+    Returns:
+        `model`.
     """
     modules = modules_of(model)
-    settings = backend, flag("fast_math", fast_math), flag("tune", tune)
+    settings = Settings(backend, flag("fast_math", fast_math), flag("tune", tune))
+    fuse = flag("fuse", fuse)
     if backend is not None:
         find_backend(backend, None).describe()
     restore(model)
-    trusted = {kind for kind in map(type, modules) if has_adapter(kind)}
-    trusted = {kind for kind in trusted if _agrees_with_its_adapter(kind)}
-    for module in modules:
-        _attach(module, type(module) in trusted, *settings)
+    obstacles = list(_attach(model, settings, fuse, is_within=False, seen=set()))
+    if not any(runner_of(module) or _has_convolution(module) for module in modules):
+        usual = "it has no convolution" if fuse else "it has no nn.Conv3d, and fuse is off"
+        _warn("voxconv can do nothing for this model", obstacles[0] if obstacles else usual)
+    elif obstacles:
+        _warn("voxconv leaves a part of this model as it is", obstacles[0])
     return model
 
 
 def restore(model: Model) -> Model:
     """Undoes `accelerate`, in place, and returns `model`."""
     for module in modules_of(model):
-        if "_unadapted" in type(module).__dict__:
-            module.__class__ = type(module)._unadapted
+        if isinstance(module.__dict__.get("forward"), ScriptedForward):
+            module.__dict__["forward"] = module.forward.method
+        if scope_of(module) is not None:
+            del module._call_impl
         if runner_of(module) is not None:
             del module._conv_forward
+        if module.__dict__.get("__prepare_scriptable__") is refuse_scripting:
+            del module.__prepare_scriptable__
         if isinstance(forward := module.__dict__.get("forward"), InterceptedForward):
             del module.forward
             if forward.previous is not None:
@@ -55,51 +80,72 @@ def restore(model: Model) -> Model:
 def modules_of(model: Any) -> list[Any]:
     if not isinstance(model, torch.nn.Module):
         hint = " Give its `.vae`." if hasattr(model, "vae") else ""
+        hint = " Give its `.module()`." if isinstance(model, torch.export.ExportedProgram) else hint
         raise TypeError(f"model must be a torch.nn.Module, but is a {type(model).__name__}.{hint}")
     return list(model.modules())
 
 
-def _attach(module: Any, adapt: bool, backend: str | None, fast_math: bool, tune: bool) -> None:
-    if adapt:
-        module.__class__ = adapted(module.__class__)
-    # Somebody else's stand-in for `_conv_forward` is left alone.
-    if isinstance(module, torch.nn.Conv3d) and "_conv_forward" not in module.__dict__:
-        module._conv_forward = Runner(module, backend, fast_math, tune)
-        if not adapt and type(module).forward is not torch.nn.Conv3d.forward:
-            module.forward = InterceptedForward(module, module.__dict__.get("forward"))
+def _attach(
+    module: Any, settings: Settings, fuse: bool, is_within: bool, seen: set[Any]
+) -> Iterator[str]:
+    """Gives the obstacles that it meets. Somebody else's stand-in for a method is left alone."""
+    if (module, is_within) in seen:
+        return
+    is_root, own = not seen, module.__dict__
+    seen.add((module, is_within))
+    if isinstance(module, torch.jit.ScriptModule):
+        yield from _attach_to_script(module, settings) if fuse else ()
+        return
+    filters, matrices = _weight_counts(module)
+    opens = filters > MIN_CONVOLUTIONAL_SHARE * (filters + matrices) or (is_root and not matrices)
+    if fuse and (opens or is_within) and "_call_impl" not in own:
+        # By itself, a plain nn.Conv3d has nothing to fuse.
+        module._call_impl = Scope(module, *settings, opens and not _is_plain_conv3d(module))
+    if isinstance(module, torch.nn.Conv3d) and "_conv_forward" not in own:
+        module._conv_forward = Runner(module, *settings)
+        module.__prepare_scriptable__ = refuse_scripting
+        if not _is_plain_conv3d(module):
+            module.forward = InterceptedForward(module, own.get("forward"))
+    for child in module.children():
+        yield from _attach(child, settings, fuse, opens or is_within, seen)
 
 
-def _agrees_with_its_adapter(kind: Any) -> bool:
-    """Tries both on small integers, because another release of diffusers may pad otherwise."""
-    adapter = ADAPTERS[kind.__name__]
-    ours, theirs = (inspect.signature(f).parameters for f in (adapter.forward, kind.forward))
-    if list(ours) != list(theirs):
-        return False
-    with (
-        torch.random.fork_rng(devices=[]),
-        torch.device("cpu"),
-        torch.autocast("cpu", enabled=False),
-        torch.no_grad(),
-    ):
+def _is_plain_conv3d(module: Any) -> bool:
+    return type(module).forward is torch.nn.Conv3d.forward
+
+
+def _attach_to_script(module: Any, settings: Settings) -> Iterator[str]:
+    if not module._c._has_method("forward"):
+        yield "its TorchScript has no `forward`"
+    elif any(module.inlined_graph.findAllNodes(f"aten::{name}") for name in SCRIPTED_CONVOLUTIONS):
         try:
-            trials = ((kind(2, 3, 3, **keywords), frames) for keywords, frames in adapter.trials)
-            return all(_agrees(module.float(), frames) for module, frames in trials)
-        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
-            return False
+            module.__dict__["forward"] = ScriptedForward(Scope(module, *settings, opens=True))
+        except Unsupported as error:
+            yield f"its TorchScript has {error}, which voxconv cannot follow"
 
 
-def _agrees(module: Any, cached_frames: int | None) -> bool:
-    for parameter in module.parameters():
-        parameter.random_(-4, 5)
-    depths = (3,) if cached_frames is None else (3, cached_frames)
-    inputs = [torch.randint(-4, 5, (1, 2, depth, 4, 5)).float() for depth in depths]
-
-    def results() -> list[Any]:
-        found = module.forward(*inputs)
-        parts = found if isinstance(found, tuple) else (found,)
-        return [None if part is None else part.round().tolist() for part in parts]
-
-    expected = results()
+def _weight_counts(module: Any) -> tuple[int, int]:
+    """The elements of its filters, and of its matrices. A lazy convolution counts as one."""
+    filters = matrices = 0
     for part in module.modules():
-        _attach(part, part is module, "cpu", False, False)
-    return results() == expected
+        for tensor in (*part.parameters(recurse=False), *part.buffers(recurse=False)):
+            if torch.nn.parameter.is_lazy(tensor):
+                filters += isinstance(part, torch.nn.modules.conv._ConvNd)
+            elif tensor.dim() in (4, 5):
+                filters += tensor.numel()
+            elif tensor.dim() == 2:
+                matrices += tensor.numel()
+    return filters, matrices
+
+
+def _has_convolution(module: Any) -> bool:
+    """A functional one has no module, but it has a weight, or is a node of a graph."""
+    if (scope := scope_of(module)) is None or not scope.opens:
+        return False
+    if isinstance(module, torch.fx.GraphModule) and has_convolution(module):
+        return True
+    return isinstance(module, torch.jit.ScriptModule) or _weight_counts(module)[0] > 0
+
+
+def _warn(outcome: str, reason: str) -> None:
+    warnings.warn(f"{outcome}: {reason}.", stacklevel=3)

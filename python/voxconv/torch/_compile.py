@@ -8,7 +8,7 @@ from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 from torch._inductor import list_mode_options
 
-from voxconv.torch._folding import fold_convolutions
+from voxconv.torch._fusion.traced import has_convolution, run_within_session
 
 
 def compile_graph(
@@ -23,12 +23,9 @@ def compile_graph(
     def to_inductor(module: Any, examples: Sequence[Any]) -> Any:
         return make_boxed_func(torch._inductor.compile(module, list(examples), settings))
 
-    def for_inference(module: Any, examples: Sequence[Any]) -> Any:
-        fold_convolutions(module)
-        return to_inductor(module, examples)
-
-    # AOTAutograd gives a graph of ATen's operators in which nothing is mutated and every cast is
-    # explicit. Where gradients are needed it gives two, which go to Inductor as they are.
-    backend = aot_autograd(fw_compiler=to_inductor, inference_compiler=for_inference)
+    # AOTAutograd runs the graph to trace it, and so records our operators in place of its own.
+    if has_convolution(graph):
+        run_within_session(graph)
+    backend = aot_autograd(fw_compiler=to_inductor)
     compiled: Callable[..., Any] = backend(graph, inputs)
     return compiled

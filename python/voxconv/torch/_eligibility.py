@@ -48,17 +48,36 @@ def why_not_these(tensors: Sequence[Any], backend: str | None, autocast: bool) -
     return reason
 
 
+def is_monai_tensor(value: Any) -> bool:
+    return (type(value).__module__, type(value).__name__) == (
+        "monai.data.meta_tensor",
+        "MetaTensor",
+    )
+
+
+def _has_own_operators(tensor: Any) -> bool:
+    """Then PyTorch's function may mean something else on it, such as decoding a weight."""
+    kind = type(tensor)
+    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return True
+    inherited = (torch.Tensor.__torch_function__.__func__, torch.nn.Parameter.__torch_function__)
+    own = getattr(kind.__torch_function__, "__func__", kind.__torch_function__)
+    return own not in inherited and not is_monai_tensor(tensor)
+
+
 def why_not_now(tensors: Sequence[Any], backend: str | None) -> str | None:
     """Likewise, for a module that is being called."""
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return "gradients are needed; call it under torch.no_grad()"
+    if torch.onnx.is_in_onnx_export():
+        return "it is being exported to ONNX"
     if not torch.compiler.is_compiling():
         if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
             return "torch.jit or torch.func is tracing it"
         if torch.autograd.forward_ad._current_level >= 0:
             return "forward gradients may be needed"
         for tensor in tensors:
-            if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            if _has_own_operators(tensor):
                 return f"a {type(tensor).__name__} has its own operators"
     device = tensors[0].device.type
     autocast = device in ("cpu", "cuda") and torch.is_autocast_enabled(device)

@@ -3,10 +3,26 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
+import torch
+
 from voxconv._ops.options import PADDING_MODES
 from voxconv._ops.shapes import same_padding
 
-Sides = tuple[tuple[Any, Any], ...]  # (lo, hi) for depth, height and width. They may be symbolic.
+Sides = tuple[tuple[int, int], ...]  # (lo, hi) for depth, height and width.
+MAX_FIXED_SIZE = 4
+
+
+def example_value(size: Any) -> Any:
+    """The value that a symbolic size has now, or None. Asking for it this way adds no guard."""
+    return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+def fixed(size: Any) -> int | None:
+    """A symbolic size that is now small, as a cache's depth is, gets fixed by a guard."""
+    if type(size) is int:
+        return size
+    now = example_value(size)
+    return int(size) if now is not None and 0 <= now <= MAX_FIXED_SIZE else None
 
 
 def sides_of(widths: Sequence[Any]) -> Sides:
@@ -33,18 +49,18 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of_call(
-        cls, weight: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+        cls, taps: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
     ) -> Self:
-        """From the arguments of `torch.nn.functional.conv3d`."""
+        """From the filter's extents, and the arguments of `torch.nn.functional.conv3d`."""
         if padding == "same":
-            sides = tuple(same_padding(weight.shape[2:], _three(dilation)))
+            sides = tuple(same_padding(taps, _three(dilation)))
         else:
             sides = tuple((side, side) for side in _three(0 if padding == "valid" else padding))
         return cls(_three(stride), sides, _three(dilation), groups)
 
     @classmethod
     def of_module(cls, conv: Any, weight: Any) -> Self:
-        plain = cls.of_call(weight, conv.stride, conv.padding, conv.dilation, conv.groups)
+        plain = cls.of_call(weight.shape[2:], conv.stride, conv.padding, conv.dilation, conv.groups)
         if conv.padding_mode == "zeros":
             return plain
         sides = sides_of(conv._reversed_padding_repeated_twice)

@@ -1,11 +1,13 @@
 """The package's functions as PyTorch operators, in `torch.ops.voxconv`."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils.flop_counter import register_flop_formula
 
 from voxconv._arrays import stream_handle
 from voxconv._arrays.tensor import NUMPY_DTYPES, Tensor, has_channels_innermost, packed_strides
@@ -18,6 +20,7 @@ from voxconv._ops.shapes import make_axes, resolve_padding, weight_channels
 from voxconv._ops.validate import validate
 from voxconv._runtime.path import run
 from voxconv._scalars import dtype_name, one_of
+from voxconv.torch._geometry import example_value
 from voxconv.torch._schemas import (
     SCHEMAS,
     by_name,
@@ -32,12 +35,6 @@ from voxconv.torch._schemas import (
 def _run(operator: str, *arguments: Any) -> Any:
     named = by_name(operator, arguments)
     return run(read_keywords(named), read_operands(named))
-
-
-def example_value(size: Any) -> int | None:
-    """The value that a symbolic size has now. Asking for it this way adds no guard."""
-    value: int | None = size.node.hint if isinstance(size, torch.SymInt) else size
-    return value
 
 
 def _describe(operator: str, *arguments: Any) -> Any:
@@ -188,9 +185,21 @@ def _register(library: Any, name: str) -> None:
     )
 
 
+def _count_flops(*arguments: Any, out_shape: Any, operator: str, **_: Any) -> int:
+    """As PyTorch counts its own: 2 for each product. It is given shapes in place of tensors."""
+    named = by_name(operator, arguments)
+    weight, last = named["weight"], named["layout"] == "NDHWC"
+    whole = named["parts"][0] if named.get("transposed") else out_shape
+    shape = to_ncdhw(tuple(whole), last, 1)
+    return int(2 * shape[0] * math.prod(shape[2:]) * math.prod(weight))
+
+
 _library = torch.library.Library("voxconv", "DEF")
 for _name in SCHEMAS:
     _register(_library, _name)
+for _name in ("conv3d", "conv3d_block"):
+    _formula = functools.partial(_count_flops, operator=_name)
+    register_flop_formula(getattr(torch.ops.voxconv, _name))(_formula)
 torch.library.register_vmap("voxconv::conv3d_block", _map_over_batch, lib=_library)
 # The backward pass is an operator that fails only when it runs, so that a compiler may trace it.
 _library.define("no_backward(Tensor gradient, SymInt[] shape, ScalarType dtype) -> Tensor")

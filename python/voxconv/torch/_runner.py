@@ -1,33 +1,31 @@
-"""Runs one module's convolutions, and remembers what became of them."""
+"""Runs one `nn.Conv3d` by itself: with `fuse=False`, when compiled, or where no session is open."""
 
-import collections
 import functools
-from collections.abc import Callable, Hashable
+import inspect
+import time
+import weakref
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from voxconv._arrays import framework_of
-from voxconv._backends import find_backend
-from voxconv._backends.base import Context
 from voxconv._ops import Keywords, Operands
-from voxconv._runtime.call import Call
 from voxconv._runtime.dispatch import dispatch
-from voxconv._runtime.planning import plan_for
-from voxconv._runtime.tuning import tuned_kernel
-from voxconv.torch._eligibility import allows_tf32, why_not_now
+from voxconv.torch._eligibility import why_not_now
+from voxconv.torch._fusion.scope import open_session, scope_of
 from voxconv.torch._geometry import Geometry
-from voxconv.torch._operator import as_autocast, lies_channels_last
-
-PYTORCH = "PyTorch"
-TUNED_KERNELS = 4  # The planner's best, which are timed beside PyTorch.
-MAX_CHOICES = 4096
+from voxconv.torch._launch import PYTORCH, Attachment, Block, Outcome, alive, with_settings
+from voxconv.torch._operator import lies_channels_last
 
 # Set while the model's own code runs in our place, so that no part of it comes back to us.
 _standing_aside = ContextVar("standing_aside", default=False)
-_choices: dict[Hashable, str] = {}
+
+# PyTorch's own method, unless somebody had replaced it before we were imported.
+_PYTORCHS: Any = torch.nn.Conv3d._conv_forward
+if getattr(_PYTORCHS, "__globals__", None) is not vars(torch.nn.modules.conv):
+    _PYTORCHS = None
 
 
 class Convolution(NamedTuple):
@@ -36,117 +34,67 @@ class Convolution(NamedTuple):
     bias: Any
     geometry: Geometry
     original: Callable[[], Any]  # Does the same in PyTorch.
-    history: Any = None
-    keeps_channels_last: bool = True  # Whether `original` would, if the input is so.
-    fused: str = ""  # What `original` would make a copy for.
+    fused: tuple[str, ...] = ()  # What `original` would make a copy for.
 
 
-class Outcome(NamedTuple):
-    ran: str  # A kernel, or PYTORCH.
-    note: str  # What was fused, or why PyTorch ran.
+class Runner(Attachment):
+    """Stands in for one module's `_conv_forward`."""
 
-
-class Runner:
-    """Stands in for one module's `_conv_forward`.
-
-    It is an attribute of the module, whose class therefore stays as it is. Models are pickled with
-    this class's path and the arguments of its constructor, so neither may change.
-    """
-
-    def __init__(self, conv: Any, backend: str | None, fast_math: bool, tune: bool) -> None:
-        self.conv = conv
-        self.backend = backend
-        self.fast_math = fast_math
-        self.tune = tune
-        self.outcomes: collections.Counter[Outcome] = collections.Counter()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Runner, (self.conv, self.backend, self.fast_math, self.tune)
+    call = staticmethod(dispatch)  # It may meet autocast, tracers and modes.
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        own = type(self.conv)._conv_forward
-        if own is torch.nn.Conv3d._conv_forward:
+        conv = self.module
+        own = type(conv)._conv_forward
+        if _is_deferring(conv):
+            return own(conv, *arguments, **keywords)
+        if own is _PYTORCHS:
             return self._conv_forward(*arguments, **keywords)
         with Interception(self):
-            return own(self.conv, *arguments, **keywords)
+            return own(conv, *arguments, **keywords)
 
     def _conv_forward(self, input: Any, weight: Any, bias: Any) -> Any:
-        conv = self.conv
-        original = functools.partial(torch.nn.Conv3d._conv_forward, conv, input, weight, bias)
-        fused = "" if conv.padding_mode == "zeros" else f"{conv.padding_mode} padding"
+        conv = self.module
+        original = functools.partial(_PYTORCHS, conv, input, weight, bias)
+        fused = () if conv.padding_mode == "zeros" else (f"{conv.padding_mode} padding",)
+        if not isinstance(weight, torch.Tensor):  # It is a proxy of torch.fx.
+            return original()
         geometry = Geometry.of_module(conv, weight)
-        return self.run(Convolution(input, weight, bias, geometry, original, fused=fused))
+        return self.run(Convolution(input, weight, bias, geometry, original, fused))
 
     def run(self, call: Convolution) -> Any:
-        tensors = [t for t in (call.input, call.weight, call.bias, call.history) if t is not None]
+        given: Operands[Any] = Operands(call.input, call.weight, call.bias)
+        tensors = given.arrays()
         if torch.compiler.is_compiling():
-            return call.original() if why_not_now(tensors, self.backend) else self._launch(call)
-        if _standing_aside.get():
+            if why_not_now(tensors, self.settings.backend):
+                return call.original()
+            block = Block("conv3d", _keywords(call), given, call.original)
+            return dispatch(with_settings(self.settings, block), given)
+        if _standing_aside.get() or not all(isinstance(each, torch.Tensor) for each in tensors):
             return call.original()
+        if session := open_session():
+            with torch._C.DisableTorchFunction():
+                session.expose(tensors)
 
-        reason = why_not_now(tensors, self.backend)
-        if reason is None:
-            try:
-                kernel = self._choose(call, tensors)
-            except (ValueError, TypeError) as error:
-                reason = f"voxconv refused it: {error}"
-            else:
-                if kernel != PYTORCH:
-                    self.outcomes[Outcome(kernel, call.fused)] += 1
-                    return self._launch(call, kernel if self.tune else None)
-                reason = "it was faster when tuned"
-        result = _stand_aside(call)
-        self.outcomes[Outcome(PYTORCH, reason)] += 1
-        return result
+        original = functools.partial(_stand_aside, call)
+        if reason := why_not_now(tensors, self.settings.backend):
+            start, result = time.perf_counter(), original()
+            self.count(Outcome(PYTORCH, f"conv3d: {reason}"), start)
+            return result
+        return self.launch(Block("conv3d", _keywords(call), given, original, call.fused))
 
-    def _allows_fast_math(self, call: Convolution) -> bool:
-        return self.fast_math or allows_tf32(call.input.device.type)
 
-    def _keywords(self, call: Convolution, kernel: str | None = None) -> Keywords:
-        stride, padding, dilation, groups, modes = call.geometry
-        # The result lies as PyTorch's would, so that whatever views it can go on doing so.
-        kept = (
-            call.keeps_channels_last and "circular" not in modes and _is_channels_last(call.input)
-        )
-        kept = kept and (call.history is None or _is_channels_last(call.history))
-        channels_last = kept or _is_channels_last(call.weight)
-        return Keywords(
-            stride, padding, dilation, groups, modes, fast_math=self._allows_fast_math(call),
-            backend=self.backend, kernel=kernel, result_channels_last=channels_last,
-        )  # fmt: skip
+def _is_deferring(conv: Any) -> bool:
+    if torch.compiler.is_compiling() or (session := open_session()) is None:
+        return False
+    return scope_of(conv) is not None and session.why_not_now() is None
 
-    def _launch(self, call: Convolution, kernel: str | None = None) -> Any:
-        given = Operands(call.input, call.weight, call.bias, call.history)
-        return dispatch(self._keywords(call, kernel), given)
 
-    def _choose(self, call: Convolution, tensors: list[Any]) -> str:
-        device = call.input.device
-        autocast = torch.is_autocast_enabled(device.type)
-        dtype = torch.get_autocast_dtype(device.type) if autocast else call.input.dtype
-        shapes = tuple((tensor.shape, tensor.stride()) for tensor in tensors)
-        settings = self.backend, self._allows_fast_math(call), self.tune, call.keeps_channels_last
-        key = shapes, call.geometry, dtype, device, settings
-        if (known := _choices.get(key)) is not None:
-            return known
-
-        # The plan also checks the shapes. It is for the arrays that autocast will make.
-        given = Operands(call.input, call.weight, call.bias, call.history)
-        given = as_autocast(given, dtype, None) if autocast else given
-        context = Context(framework_of("input", given.input))
-        ours = Call(self._keywords(call).parse(), given, context)
-        backend = find_backend(self.backend, ours.ordinal)
-        candidates = plan_for(backend, ours.op, None, ours.ordinal).candidates
-        choice: str | None = candidates[0]
-        if self.tune:
-            best = candidates[:TUNED_KERNELS]
-            contenders = {name: functools.partial(self._launch, call, name) for name in best}
-            contenders[PYTORCH] = functools.partial(_stand_aside, call)
-            choice = tuned_kernel(backend, ours, contenders)
-        if choice is None:
-            return candidates[0]
-        if len(_choices) >= MAX_CHOICES:
-            _choices.clear()
-        return _choices.setdefault(key, choice)
+def _keywords(call: Convolution) -> Keywords:
+    stride, padding, dilation, groups, modes = call.geometry
+    # The result lies as PyTorch's would, so that whatever views it can go on doing so.
+    kept = "circular" not in modes and _is_channels_last(call.input)
+    channels_last = kept or _is_channels_last(call.weight)
+    return Keywords(stride, padding, dilation, groups, modes, result_channels_last=channels_last)
 
 
 def _stand_aside(call: Convolution) -> Any:
@@ -169,6 +117,13 @@ def runner_of(module: Any) -> Runner | None:
     return found if isinstance(found, Runner) else None
 
 
+def refuse_scripting() -> NoReturn:
+    """Stands in for a module's `__prepare_scriptable__`. Models are pickled with its path."""
+    raise RuntimeError(
+        "torch.jit.script cannot compile an accelerated model. Call voxconv.torch.restore first."
+    )
+
+
 class Interception(TorchFunctionMode):  # type: ignore[misc]
     """Catches `torch.nn.functional.conv3d` in a subclass's own code."""
 
@@ -184,26 +139,36 @@ class Interception(TorchFunctionMode):  # type: ignore[misc]
             return original()
 
         def convolution(input: Any, weight: Any, bias: Any = None, *rest: Any, **named: Any) -> Any:
-            geometry = Geometry.of_call(weight, *rest, **named)
-            return Convolution(input, weight, bias, geometry, original)
+            if not isinstance(input, torch.Tensor) or not isinstance(weight, torch.Tensor):
+                return original()  # They are torch.fx's proxies.
+            geometry = Geometry.of_call(weight.shape[2:], *rest, **named)
+            return self.runner.run(Convolution(input, weight, bias, geometry, original))
 
-        return self.runner.run(convolution(*arguments, **(keywords or {})))
+        return convolution(*arguments, **(keywords or {}))
 
 
 class InterceptedForward:
     """Stands in for the `forward` of a subclass that has its own. It is pickled as Runner is."""
 
     def __init__(self, conv: Any, previous: Any) -> None:
-        self.conv = conv
+        self._conv = weakref.ref(conv)
         self.previous = previous  # What stood in for it already, such as an offloading hook.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return InterceptedForward, (self.conv, self.previous)
+        return InterceptedForward, (alive(self._conv), self.previous)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self._forward())
+
+    def _forward(self) -> Any:
+        conv = alive(self._conv)
+        return self.previous or functools.partial(type(conv).forward, conv)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        forward = self.previous or functools.partial(type(self.conv).forward, self.conv)
+        forward = self._forward()
         # A hook that was added later may still call this after the model has been restored.
-        if (runner := runner_of(self.conv)) is None:
+        if (runner := runner_of(conv := alive(self._conv))) is None or _is_deferring(conv):
             return forward(*arguments, **keywords)
         with Interception(runner):
             return forward(*arguments, **keywords)

@@ -55,8 +55,8 @@ def _kernels() -> dict[str, Features]:
 
 
 @functools.cache
-def _norm_kernels() -> dict[str, "InstructionSet"]:
-    return {f"norm_{isa.name}": isa for isa in instruction_sets()}
+def _passes(kind: str) -> dict[str, "InstructionSet"]:
+    return {f"{kind}_{isa.name}": isa for isa in instruction_sets()}
 
 
 class CpuBackend(Backend):
@@ -71,7 +71,10 @@ class CpuBackend(Backend):
         return _kernels()
 
     def norm_kernels(self) -> Mapping[str, Features]:
-        return dict.fromkeys(_norm_kernels(), NORM_FEATURES)
+        return dict.fromkeys(_passes("norm"), NORM_FEATURES)
+
+    def trilinear_kernels(self) -> Mapping[str, Features]:
+        return dict.fromkeys(_passes("trilinear"), features("trilinear residual"))
 
     def target(self, ordinal: int | None, device: str | None) -> int:
         self.refuse_device(device)
@@ -106,12 +109,14 @@ class CpuBackend(Backend):
     def norm_step(self, op: Norm | Statistics, kernel: str, target: int) -> Step:
         module, isa, patching = (
             load_module("_cpu"),
-            _norm_kernels()[kernel],
+            _passes(kernel.partition("_")[0])[kernel],
             choose_patching(op, target),
         )
         native = module.NormOp(op)
         if isinstance(op, Statistics) and not op.measure.is_per_position:
             work = module.GroupStatistics(native, isa, patching)
+        elif isinstance(op, Norm) and op.trilinear:
+            work = module.Trilinear(native, isa, patching)
         else:
             work = module.NormPass(native, isa, patching, isinstance(op, Statistics))
         summary = (

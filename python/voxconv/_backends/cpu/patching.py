@@ -37,7 +37,10 @@ def choose_patching(op: Norm | Statistics, threads: int) -> Patching:
     last = _is_channels_last(op.input if isinstance(op, Statistics) else op.destination)
     transposes = op.input is not None and _is_channels_last(op.input) != last
 
-    if transposes or (per_position and not last):
+    if isinstance(op, Norm) and op.trilinear:
+        last, own = True, _share(channels, PATCH_FLOATS // 8)
+        positions = _share(width, PATCH_FLOATS // round_up(own, LINE), 2)
+    elif transposes or (per_position and not last):
         # Many rows are read at once, each from a stream of its own.
         own = _share(channels, WIDE_PATCH_FLOATS // RUN * (4 if per_position else 1))
         positions = _share(width, max(min(RUN, WIDE_PATCH_FLOATS // own), PATCH_FLOATS // own))

@@ -17,6 +17,7 @@ from voxconv._backends.cuda.recipe import Launch, Recipe, make_recipe
 from voxconv._backends.cuda.table import KERNELS
 from voxconv._backends.cuda.weight_cache import WeightCache
 from voxconv._ops import Conv, Features, Norm, Op, Peaks, Statistics, canonical
+from voxconv._ops.features import features
 from voxconv._ops.layouts import from_ncdhw
 
 SNAPSHOT = "snapshot"
@@ -36,6 +37,9 @@ class GpuBackend(Backend):
 
     def norm_kernels(self) -> Mapping[str, Features]:
         return norms.KERNELS
+
+    def trilinear_kernels(self) -> Mapping[str, Features]:
+        return {"trilinear": features("trilinear residual")}
 
     def kernel_of(self, candidate: str) -> str:
         return re.sub(r"_splitk\d+$", "", candidate)
@@ -161,9 +165,11 @@ def _normalize(device: Device, launch: norms.NormLaunch, buffers: Buffers, strea
     function = module.launch_norm if isinstance(op, Norm) else module.launch_statistics
     with device.addresses(buffers, {op.destination.buffer, *launch.workspaces}) as addresses:
         workspace = addresses[norms.PARTIAL_MOMENTS] if launch.workspaces else 0
-        function(
-            _native_op(module, op, launch.native_ops), addresses, launch.split, workspace, stream
-        )
+        native = _native_op(module, op, launch.native_ops)
+        if launch.split is None:
+            module.launch_trilinear(native, addresses, stream)
+        else:
+            function(native, addresses, launch.split, workspace, stream)
 
 
 def _launch_all(

@@ -41,12 +41,15 @@ class Split(NamedTuple):
 
 class NormLaunch(NamedTuple):
     op: Norm | Statistics
-    split: Split
+    split: Split | None  # The trilinear kernel needs none.
     workspaces: dict[str, Tensor]
     native_ops: dict[Hashable, Any]  # As a Recipe has.
 
 
 def norm_step(op: Norm | Statistics, model: GpuModel) -> Step:
+    if isinstance(op, Norm) and op.trilinear:
+        launch = NormLaunch(op, None, {}, {})
+        return Step(op, 0, f"1 launch on {model.name}", "it is the one kernel for this", launch)
     batch, channels, depth, height, width = op.shape
     side = (op.input or op.destination).vector
     lanes, by_frame = _channel_lanes(op, side), _is_by_frame(op)

@@ -1,0 +1,241 @@
+"""The session of a running model. Every call of PyTorch's functions on its thread comes here.
+
+A stand-in is a `Deferred` tensor, which has no memory. It becomes real by taking on the value's
+identity, so whoever holds it then holds a plain tensor.
+"""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
+
+from voxconv.torch._eligibility import is_monai_tensor
+from voxconv.torch._fusion.forecasts import forecast
+from voxconv.torch._fusion.graph import Node, Step
+from voxconv.torch._fusion.recognise import DESCRIPTIONS, RECOGNISERS
+from voxconv.torch._fusion.session import (
+    NO_RULE,
+    Forecast,
+    Invocation,
+    Pending,
+    Session,
+    Span,
+    overlap,
+    pending_of,
+    tensors_in,
+)
+from voxconv.torch._launch import PYTORCH, Outcome
+
+# After one of these, the memory can be written in ways that we do not see.
+_ESCAPES = "numpy __array__ __dlpack__ data_ptr untyped_storage storage share_memory_"
+ESCAPES = {getattr(Tensor, name) for name in _ESCAPES.split()}
+ESCAPES.add(Tensor.__cuda_array_interface__.__get__)
+ALL_MEMORY = (0, 2**64)
+
+_NOTHING = contextlib.nullcontext()
+_without_subclasses = torch._C.DisableTorchFunctionSubclass
+
+
+class Deferred(Tensor):  # type: ignore[misc]
+    """These two are reached only by another thread, or by code that evades the session."""
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        return _run_outside(function, arguments, keywords or {})
+
+    @classmethod
+    def __torch_dispatch__(
+        cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        return _run_outside(function, arguments, keywords or {})
+
+
+PLAIN = (Tensor, torch.nn.Parameter, Deferred)
+
+
+def _run_outside(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+    with torch._C.DisableTorchFunction():
+        if function in DESCRIPTIONS:
+            return function(*arguments, **keywords)
+        _expose_in_their_sessions(list(tensors_in((arguments, keywords))))
+    return function(*arguments, **keywords)
+
+
+def _expose_in_their_sessions(tensors: list[Any]) -> None:
+    for session in {pending.session for pending in map(pending_of, tensors) if pending}:
+        session.expose(tensors)
+
+
+class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, scope: Any) -> None:
+        Session.__init__(self)
+        TorchFunctionMode.__init__(self)
+        self.scopes = [scope]  # Of the modules that are running, the innermost last.
+        self.monai_tensor: Any = None  # The first that a step has read.
+        self._gradients, self._inference = (
+            torch.is_grad_enabled(),
+            torch.is_inference_mode_enabled(),
+        )
+        self._has_switched_gradients_on = False
+        self._streams: dict[Any, Any] = {}  # The one stream of each GPU on which work is put off.
+        self._escaped: list[Span] = []
+        self._covered: dict[Any, bool] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def owner(self) -> Any:
+        return self.scopes[-1]
+
+    def why_not_now(self) -> str | None:
+        # Autograd turns gradients off within a custom function, and then ties its history to the
+        # results. A stand-in would lose that history as it became real.
+        state = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        if self._has_switched_gradients_on or state != (self._gradients, self._inference):
+            return "gradients or inference mode were switched within the model"
+        return why_not_defer()
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        keywords = keywords or {}
+        if torch.compiler.is_compiling():
+            return function(*arguments, **keywords)
+        with _without_subclasses():
+            describes = function in DESCRIPTIONS
+            if describes and type(arguments[0]) in PLAIN:
+                return function(*arguments, **keywords)
+            tensors, reason = list(tensors_in((arguments, keywords))), NO_RULE
+            if function in RECOGNISERS:
+                reason = self._record(Invocation(function, arguments, keywords), tensors)
+                if not isinstance(reason, str):
+                    return reason
+            if not describes:
+                self._prepare_for(function, arguments, tensors)
+        start = time.perf_counter()
+        result = function(*arguments, **keywords)
+        if type(result) is Tensor and tensors and result.dim() >= 4:
+            self._count(function.__name__, tensors[0], result, reason, start)
+        return result
+
+    def _record(self, call: Invocation, tensors: list[Any]) -> Any:
+        for tensor in tensors:
+            if type(tensor) not in PLAIN and not is_monai_tensor(tensor):
+                return f"a {type(tensor).__name__} may have its own operators"
+        if reason := self.why_not_now():
+            return reason
+        with self._lock:
+            result = self.record(call.function, call)
+        if self.monai_tensor is None and not isinstance(result, str):
+            self.monai_tensor = next(filter(is_monai_tensor, tensors), None)
+        return result
+
+    def _prepare_for(self, function: Any, arguments: Any, tensors: list[Any]) -> None:
+        _expose_in_their_sessions([t for t in tensors if type(t) is Deferred and self._is_alien(t)])
+        self.expose(tensors)
+        if function in ESCAPES:
+            self._escaped += map(self.span_of, tensors)
+        elif function is torch._C._set_grad_enabled and arguments[0] and not self._gradients:
+            self._has_switched_gradients_on = True
+            self.settle()
+
+    def _count(self, name: str, first: Any, result: Any, reason: str, start: float) -> None:
+        """Views are no work."""
+        name = name.partition(".")[0]
+        with _without_subclasses():
+            is_new = not overlap(self.span_of(result), self.span_of(first))
+        if is_new or (name.endswith("_") and not name.startswith("_")):
+            self.owner.count(Outcome(PYTORCH, f"{name.strip('_')}: {reason}"), start)
+
+    def _is_alien(self, tensor: Any) -> bool:
+        pending = pending_of(tensor)
+        return pending is not None and pending.session is not self
+
+    def why_not(self, step: Step, tensors: list[Any]) -> str | None:
+        if any(map(self._is_alien, tensors)):
+            return "an operand is another thread's"
+        if self._escaped:
+            spans = [self.span_of(tensor) for tensor in tensors if type(tensor) is not Deferred]
+            if any(overlap(span, other) for span in spans for other in self._escaped):
+                return "an operand's address has been handed out"
+        if tensors[0].is_cuda:
+            stream = torch.cuda.current_stream(device := tensors[0].device)
+            if self._streams.setdefault(device, stream) != stream:
+                return "the stream was switched within the model"
+        if step.kind in ("conv", "norm"):
+            if (scope := self.owner) not in self._covered:
+                self._covered[scope] = scope.covers_its_calls()
+            return None if self._covered[scope] else "it may be in a module that is not accelerated"
+        return None
+
+    def forecast(self, call: Invocation, step: Step) -> list[Forecast] | None:
+        return forecast(call, step)
+
+    def stand_in(self, forecast: Forecast, device: Any) -> Any:
+        shape, strides, dtype = forecast.layout
+        tensor = Tensor._make_wrapper_subclass(Deferred, shape, strides, dtype=dtype, device=device)
+        # Code that takes its address behind our back then gets an error, and not a crash.
+        torch._C._set_throw_on_mutable_data_ptr(tensor)
+        return tensor
+
+    def replace(self, stand_in: Any, value: Any) -> Any:
+        node: Node = stand_in._pending.node
+        shell = value.as_strided(node.shape, node.strides).detach()
+        torch._C._swap_tensor_impl(stand_in, shell)
+        stand_in.__class__, shell.__class__ = Tensor, Deferred
+        shell._pending = Pending(self, node)  # C++ may still hold what the stand-in was.
+        return stand_in
+
+    def span_of(self, tensor: Any) -> Span:
+        try:
+            storage = tensor.untyped_storage()
+            return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+        except (RuntimeError, NotImplementedError):  # It may wrap or index any other tensor.
+            return ALL_MEMORY
+
+    def expose(self, tensors: list[Any]) -> None:
+        with self._lock:
+            super().expose(tensors)
+            for tensor in tensors:
+                if type(tensor) is Deferred:  # Only a shell is, by now.
+                    with self.computing():
+                        self._make_real(tensor)
+
+    def settle(self) -> None:
+        with self._lock, _without_subclasses():
+            super().settle()
+
+    def computing(self) -> contextlib.AbstractContextManager[Any]:
+        is_usual = torch.is_inference_mode_enabled() == self._inference and not why_not_defer()
+        if is_usual and all(torch.cuda.current_stream(d) == s for d, s in self._streams.items()):
+            return torch._C._DisableAutocast() if torch._C._is_any_autocast_enabled() else _NOTHING
+        return self._as_it_was()
+
+    @contextlib.contextmanager
+    def _as_it_was(self) -> Iterator[None]:
+        """Brings back the state of the thread in which the pending values were asked for."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(_disable_current_modes())
+            stack.enter_context(torch._C._DisableFuncTorch())
+            stack.enter_context(torch.inference_mode(self._inference))
+            stack.enter_context(torch._C._DisableAutocast())
+            for device, stream in self._streams.items():
+                stack.callback(torch.cuda.current_stream(device).wait_stream, stream)
+                stack.enter_context(torch.cuda.stream(stream))
+            yield
+
+
+def why_not_defer() -> str | None:
+    state = torch._C
+    if state._is_tracing() or state._are_functorch_transforms_active():
+        return "torch.jit or torch.func is tracing it"
+    if state._len_torch_dispatch_stack() > 0 or torch.autograd.forward_ad._current_level >= 0:
+        return "a dispatch mode or forward gradients are on"
+    return None

@@ -1,0 +1,76 @@
+"""Finds the layouts of a call's results, by making it on tensors that have no values."""
+
+import contextlib
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_map_only
+
+from voxconv._arrays.tensor import packed_strides
+from voxconv.torch._fusion.graph import Layout, Step, storage_of
+from voxconv.torch._fusion.session import Forecast, Invocation
+
+CAPACITY = 8192
+_known: dict[Hashable, list[Forecast] | None] = {}
+
+
+def forecast(call: Invocation, step: Step) -> list[Forecast] | None:
+    device = step.inputs[0].device
+    autocast = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
+    key = call.function, _frozen(call.arguments), _frozen(call.keywords.items()), device, autocast
+    try:
+        return _known[key]
+    except KeyError:
+        if len(_known) >= CAPACITY:
+            _known.clear()
+        return _known.setdefault(key, _try(call, step, device if autocast else None))
+    except TypeError:  # An argument cannot be hashed.
+        return None
+
+
+def _frozen(values: Any) -> tuple[Any, ...]:
+    return tuple([_frozen_one(value) for value in values])
+
+
+def _frozen_one(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype
+    if isinstance(value, tuple | list):
+        return _frozen(value)
+    return (slice, value.start, value.stop, value.step) if type(value) is slice else value
+
+
+def _try(call: Invocation, step: Step, autocast_device: Any) -> list[Forecast] | None:
+    """Autocast passes over meta tensors. Fake ones claim a device, but are slower."""
+    blanks: dict[int, Any] = {}
+
+    def blank(tensor: Any) -> Any:
+        shape, strides, dtype = Layout.of(tensor)
+        made = torch.empty_strided(shape, strides, dtype=dtype, device=autocast_device or "meta")
+        return blanks.setdefault(id(tensor), made)
+
+    with FakeTensorMode() if autocast_device else contextlib.nullcontext():
+        arguments, keywords = tree_map_only(Tensor, blank, (call.arguments, call.keywords))
+        try:
+            results = call.function(*arguments, **keywords)
+        except (RuntimeError, ValueError, TypeError, IndexError, AssertionError):
+            return None
+        inputs = [None if tensor is None else blanks[id(tensor)] for tensor in step.inputs]
+        return [
+            Forecast(_layout(result, step, inputs), storage_of(result) == storage_of(inputs[0]))
+            for result in (results if isinstance(results, tuple | list) else [results])
+        ]
+
+
+def _layout(result: Any, step: Step, inputs: list[Any]) -> Layout:
+    layout = Layout.of(result)
+    if step.format_of is None:
+        return layout
+    last = [suggest_memory_format(inputs[i]) != torch.contiguous_format for i in step.format_of]
+    is_last = any(last) if step.kind == "conv" else bool(last) and all(last)
+    order = (0, *range(2, result.dim()), 1) if is_last else None
+    return layout._replace(strides=packed_strides(layout.shape, order))

@@ -1,0 +1,148 @@
+"""Values that have not been computed yet. A node never changes what it means."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+FRAMES = 2  # Tensors are (N, C, D, H, W), or (N, C, H, W) for one frame.
+# These only renumber elements, so their values may be views of their inputs'.
+REARRANGEMENTS = frozenset({"slice", "permute", "reshape", "copy"})
+
+
+class Layout(NamedTuple):
+    """What PyTorch's own result would have. A node's value may lie in another order."""
+
+    shape: tuple[Any, ...]  # Under torch.compile, sizes may be symbolic.
+    strides: tuple[Any, ...]
+    dtype: Any
+
+    @classmethod
+    def of(cls, tensor: Any) -> "Layout":
+        return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype)
+
+
+class Step(NamedTuple):
+    kind: str
+    inputs: tuple[Any, ...]  # Tensors, or None.
+    setting: Any
+    replay: Callable[..., Any]  # Does it in PyTorch, on tensors of any strides, and never in place.
+    in_place: bool = False  # Whether the result is to take the place of the first input.
+    # The inputs whose memory format the result takes, where meta tensors would not say so.
+    format_of: tuple[int, ...] | None = None
+
+
+class Node:
+    __slots__ = (
+        "depth", "dtype", "holder", "inputs", "kind", "owner", "replay", "setting", "shape",
+        "strides", "users", "value",
+    )  # fmt: skip
+
+    def __init__(
+        self, step: Step, inputs: tuple["Node | None", ...], layout: Layout, owner: Any
+    ) -> None:
+        self.kind, self.setting, self.replay = step.kind, step.setting, step.replay
+        self.inputs: tuple[Any, ...] = inputs
+        self.shape, self.strides, self.dtype = layout
+        self.owner = owner  # It has the settings, and launches.
+        self.value: Any = None
+        self.holder: weakref.ref[Any] | None = None  # The tensor that stands for it.
+        self.users = self.depth = 0
+        for node in inputs:
+            if node is not None:
+                node.users += 1
+                self.depth = max(self.depth, node.depth + 1)
+
+    def __del__(self) -> None:
+        self._release_inputs()
+
+    @classmethod
+    def of(cls, tensor: Any) -> "Node":
+        """It keeps the tensor's memory, even if a hook gives the parameter other memory."""
+        node = cls(_LEAF, (), Layout.of(tensor), None)
+        node.value = tensor.detach()
+        return node
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.shape, self.strides, self.dtype)
+
+    @property
+    def step(self) -> Step:
+        return Step(self.kind, (), self.setting, self.replay)
+
+    def helper(self, step: Step, inputs: tuple["Node", ...], shape: tuple[Any, ...]) -> "Node":
+        """A node that a rewrite of this one needs. No tensor shows it, so it has no strides."""
+        return Node(step, inputs, Layout(shape, (), self.dtype), self.owner)
+
+    def is_pending(self, *kinds: str) -> bool:
+        return self.value is None and self.kind in kinds
+
+    def is_like(self, other: "Node") -> bool:
+        """Whether neither would be broadcast or promoted to match the other."""
+        return bool(self.dtype == other.dtype and self.shape == other.shape)
+
+    @property
+    def has_one_reader(self) -> bool:
+        """Whether nothing could ask for its value but the one node that uses it."""
+        return self.users == 1 and (self.holder is None or self.holder() is None)
+
+    def resolve(self, value: Any) -> None:
+        self.value, self.depth = value, 0
+        self._release_inputs()
+
+    def measure_depth(self, seen: set[int]) -> int:
+        """`depth` only bounds the longest pending chain, since parts of that get computed."""
+        if id(self) not in seen:
+            seen.add(id(self))
+            self.depth = max((n.measure_depth(seen) + 1 for n in self.inputs if n), default=0)
+        return self.depth
+
+    def reads(self) -> Iterator[Any]:
+        """The tensors from which it would be computed."""
+        stack, seen = list(self.inputs), set()
+        while stack:
+            if (node := stack.pop()) is not None and id(node) not in seen:
+                seen.add(id(node))
+                stack += node.inputs
+                if node.value is not None:
+                    yield node.value
+
+    def _release_inputs(self) -> None:
+        for node in self.inputs:
+            if node is not None:
+                node.users -= 1
+        self.inputs = ()
+
+
+def itself(tensor: Any) -> Any:
+    return tensor
+
+
+_LEAF = Step("leaf", (), None, itself)
+COPY = Step("copy", (), None, itself)
+
+
+def storage_of(tensor: Any) -> int:
+    """Tells storages apart, also those of a trace, which have no address."""
+    return int(tensor.untyped_storage()._cdata)
+
+
+def reshape_to(shape: tuple[Any, ...]) -> Step:
+    return Step("reshape", (), None, lambda x: x.reshape(shape))
+
+
+def permute_by(order: tuple[int, ...]) -> Step:
+    return Step("permute", (), order, lambda x: x.permute(order))
+
+
+def upsample_by(factors: tuple[int, ...]) -> Step:
+    def replay(x: Any) -> Any:
+        return torch.nn.functional.interpolate(x, scale_factor=factors[5 - x.dim() :])
+
+    return Step("upsample", (), factors, replay)
+
+
+def cast_to(dtype: Any) -> Step:
+    return Step("cast", (), dtype, lambda x: x.to(dtype))

@@ -1,0 +1,115 @@
+"""Opens a session around a module's call, unless a module around it has."""
+
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+from torch.utils._pytree import tree_map_only
+
+from voxconv.torch._fusion.eager import EagerSession, why_not_defer
+from voxconv.torch._launch import Attachment
+
+_thread = threading.local()
+
+
+def open_session() -> EagerSession | None:
+    return getattr(_thread, "session", None)
+
+
+class Scope(Attachment):
+    """Stands in for one module's `_call_impl`, which runs its hooks and its `forward`.
+
+    Hooks of our own would not do: none is called after a KeyboardInterrupt.
+    """
+
+    def __init__(
+        self, module: Any, backend: str | None, fast_math: bool, tune: bool, opens: bool
+    ) -> None:
+        super().__init__(module, backend, fast_math, tune)
+        self.opens = opens  # Or else it only gives its name to what runs within another's session.
+        self.unfused: set[str] = set()  # Why calls that began here were not fused.
+        self.is_graph = isinstance(module, torch.fx.GraphModule | torch.jit.ScriptModule)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A GraphModule is pickled as a call with its attributes, so none of those can refer to it.
+        if isinstance(self.module, torch.fx.GraphModule):
+            return type(None), ()
+        return Scope, (self.module, *self.settings, self.opens)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        module = self.module
+        if torch.compiler.is_compiling():
+            return type(module)._call_impl(module, *arguments, **keywords)
+        return self.run(type(module)._call_impl, (module, *arguments), keywords)
+
+    def run(self, function: Callable[..., Any], arguments: Any, keywords: dict[str, Any]) -> Any:
+        if (session := open_session()) is not None:
+            session.scopes.append(self)
+            try:
+                return function(*arguments, **keywords)
+            finally:
+                session.scopes.pop()
+        if not self.opens or not self.can_open():
+            return function(*arguments, **keywords)
+
+        session = EagerSession(self)
+        try:
+            _thread.session = session
+            with session:
+                result = function(*arguments, **keywords)
+        finally:
+            _thread.session = None
+            session.settle()
+        return result if session.monai_tensor is None else _like(session.monai_tensor, result)
+
+    def can_open(self) -> bool:
+        if reason := why_not_defer() or self._why_not_open():
+            self.unfused.add(reason)
+        return not reason
+
+    def _why_not_open(self) -> str | None:
+        if torch.is_grad_enabled() and any(p.requires_grad for p in self.module.parameters()):
+            return "gradients are needed; call it under torch.no_grad()"
+        if torch.fx._symbolic_trace.is_fx_symbolic_tracing():
+            return "torch.fx is tracing it"
+        if any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack()):
+            return "a function mode is on, which would not see what is put off"
+        return None
+
+    def covers_its_calls(self) -> bool:
+        """Whether nothing in it has been restored, so that what runs now is meant for us."""
+        module = self.module
+        is_whole = self.is_graph or isinstance(module, torch.nn.modules.conv._ConvNd)
+        return is_whole or all(map(scope_of, _callable_parts(module)))
+
+
+def _callable_parts(module: Any) -> Iterator[Any]:
+    """Its children that have weights, or for a mere container, that one's."""
+    for child in module.children():
+        if (
+            not isinstance(child, torch.jit.ScriptModule)
+            and type(child).forward is torch.nn.Module.forward
+        ):
+            yield from _callable_parts(child)
+        elif any(True for _ in child.parameters()):
+            yield child
+
+
+def scope_of(module: Any) -> Scope | None:
+    """A ScriptModule has its scope on what stands in for its `forward`."""
+    own = module.__dict__
+    found = own.get("_call_impl") or getattr(own.get("forward"), "scope", None)
+    return found if isinstance(found, Scope) else None
+
+
+def _like(source: Any, result: Any) -> Any:
+    """MONAI's tensors hand their metadata on through every operation, and change no value."""
+
+    def with_metadata(tensor: Any) -> Any:
+        is_plain = type(tensor) is torch.Tensor
+        return type(source)(tensor).copy_meta_from(source) if is_plain else tensor
+
+    return tree_map_only(torch.Tensor, with_metadata, result)
