@@ -117,7 +117,7 @@ def build(name, dtype=torch.float32):
 
 @torch.no_grad()
 def run(model, x):
-    if hasattr(model, "decode"):
+    if hasattr(model, "enable_slicing"):  # It is a VAE.
         return model.decode(model.encode(x).latent_dist.mode()).sample
     return model(x)
 

@@ -43,7 +43,10 @@ def assert_runs_on_voxconv(model, original, x, exact=None):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("name", RECIPES)
-def test_a_model_matches_its_original_with_no_convolution_left_to_pytorch(name, dtype):
+def test_a_model_matches_its_original_with_no_convolution_left_to_pytorch(name, dtype, monkeypatch):
+    # Cosmos needs this, which PyTorch lacks for bfloat16 on a CPU.
+    pool, wide = F.avg_pool3d, torch.float64
+    monkeypatch.setattr(F, "avg_pool3d", lambda x, *a, **k: pool(x.to(wide), *a, **k).to(x.dtype))
     model, x = build(name, dtype)
     keys = list(model.state_dict())
     assert accelerate(model) is model
@@ -69,22 +72,22 @@ def pytorchs_operators(function):
     return collections.Counter(event.name() for event in profile.profiler.kineto_results.events())
 
 
-# Of norms, convolutions of any kind, and paddings. The norms are attention's, on three axes.
-LEFT = {}
+# Of norms, convolutions of any kind, and paddings. The norms are those of attention, on three axes.
+# The paddings come before an average, a reshape or a wavelet's last step.
+LEFT = {"wan22": (0, 0, 12), "hunyuan": (2, 0, 0), "cogvideox": (0, 0, 6), "cosmos": (0, 0, 1)}
 
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_how_much_each_model_leaves_to_pytorch(name):
     model, x = build(name)
-    run(accelerate(model), x)  # The first call also runs each step on meta tensors.
-    counts = pytorchs_operators(lambda: run(model, x))
+    counts = pytorchs_operators(lambda: run(accelerate(model), x))
     norms = "group_norm instance_norm layer_norm linalg_vector_norm rsqrt"
     left = [
         sum(counts[f"aten::{name}"] for name in names.split())
         for names in (norms, "convolution", "pad")
     ]
     assert tuple(left) == LEFT.get(name, (0, 0, 0))
-    assert counts["voxconv.conv3d"] > 0
+    assert counts["voxconv::conv3d"] > 0
 
 
 @pytest.mark.parametrize("name", ["wan21", "cogvideox", "dynunet"])
@@ -264,8 +267,9 @@ def test_flops_are_counted_as_pytorch_counts_its_own():
 
 def test_a_model_that_cannot_gain_gets_a_warning_with_the_reason():
     for model, reason in (
-        (nn.Linear(2, 2), "no 3-D convolution"),
-        (torch.jit.script(nn.Conv3d(1, 1, 1)), "TorchScript"),
+        (nn.Linear(2, 2), "no convolution"),
+        (nn.Sequential(nn.ReLU()), "no convolution"),
+        (torch.jit.script(nn.Linear(1, 1)), "no convolution"),
     ):
         with pytest.warns(UserWarning, match=f"can do nothing for this model: .*{reason}"):
             accelerate(model)
@@ -437,7 +441,7 @@ def test_the_report_names_each_layer_its_kernel_and_what_was_left():
     run(model, x)
     rows = {line.split()[0]: line for line in repr(report(model)).splitlines() if line}
     kernel = voxconv.plan(x, model.input_block.conv1.conv.weight, padding=(0, 1, 1)).kernel
-    kind, calls, milliseconds, ran = rows["input_block.conv1.conv"].split()[1:]
+    kind, calls, ran, milliseconds = rows["input_block.conv1.conv"].split()[1:]
     assert (kind, calls, ran) == ("Conv3d", "1", kernel)
     assert float(milliseconds) >= 0
     assert rows["upsamples.0.transp_conv.conv"].endswith("fused: norm")
@@ -445,9 +449,10 @@ def test_the_report_names_each_layer_its_kernel_and_what_was_left():
     assert "and 0 were left to PyTorch" in report(model)
     run(accelerate(model, fuse=False), x)
     assert "3 more layers are PyTorch's" in report(model)
-    model, x = build("segresnet")
-    run(accelerate(model), x)
-    assert "interpolate: there is no rule for these arguments" in report(model)
+    model = accelerate(nn.Sequential(nn.Conv3d(1, 1, 1), nn.Upsample(scale_factor=1.5), nn.Tanh()))
+    run(model, x)
+    assert "interpolate: there is no rule for it with these arguments" in report(model)
+    assert "1 calls ran on voxconv, and 2 were left" in report(model)
 
 
 def test_bad_arguments_change_nothing():

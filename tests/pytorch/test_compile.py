@@ -4,6 +4,8 @@ Inductor takes minutes over a whole model, so most tests run the folded graph as
 `--inductor` sends all of them through it, and compiles the VAEs' encoders too.
 """
 
+import collections
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -24,7 +26,7 @@ from pytorch.models import (
 pytestmark = pytest.mark.needs("cpu")
 
 aten = torch.ops.aten
-NOT_WORK = {"to", "view", "slice", "getitem", "sym_size"}
+NOT_WORK = {"view", "slice", "getitem", "sym_size", "squeeze", "unsqueeze", "permute"}
 
 
 @pytest.fixture
@@ -166,8 +168,8 @@ GRAPHS = {
     "added to itself": (added_to_itself, "add"),
     "used twice": (used_twice, "add relu"),
     "padding used twice": (padding_used_twice, "constant_pad_nd"),
-    "changed after padding": (changed_after_padding, "mul"),
-    "residual changed between": (residual_changed_between, "add"),
+    "changed after padding": (changed_after_padding, "constant_pad_nd mul"),
+    "residual changed between": (residual_changed_between, "add new_empty_strided copy add"),
     "padding changed": (padding_changed, None),
     "nothing but padding": (
         lambda x, w, h: conv(F.pad(x[:, :, :0], [2] * 6), w),
@@ -244,17 +246,31 @@ def test_with_gradients_the_graph_goes_to_inductor_as_it_is(graphs):
     torch.testing.assert_close(*gradients)
 
 
-def test_float64_and_transposed_convolutions_are_left(graphs):
+def test_transposed_and_2d_convolutions_are_ours_and_float64_is_left(graphs):
     def function(x, w):
         return (
             F.conv_transpose3d(x, w),
-            conv(x.double(), w.double()),
             F.conv2d(x[0], w[:, :1, 0].expand(-1, 3, -1, -1)),
+            conv(x.double(), w.double()),
         )
 
     inputs = integers(1, 2, 3, 3, 3), integers(2, 2, 2, 2, 2)
     torch.testing.assert_close(compiled(function)(*inputs), function(*inputs))
-    assert graphs[0].count(aten.convolution.default) == 3
+    assert graphs[0].count(aten.convolution.default) == 1
+
+
+@pytest.mark.inductor
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_whole_block_is_one_operator(graphs, dynamic):
+    def function(x, skip, w):
+        joined = torch.cat([x, F.relu(F.instance_norm(skip), inplace=True)], 1)
+        return F.silu(same(F.interpolate(joined, scale_factor=2), w))
+
+    fast = compiled(function, dynamic=dynamic)
+    for depth in (5, 10)[: 1 + dynamic]:
+        inputs = *torch.randn(2, 2, 4, depth, 6, 7), torch.randn(9, 8, 3, 3, 3)
+        assert distance(fast(*inputs), function(*(each.double() for each in inputs))) < 1e-6
+    assert [names(graph) for graph in graphs] == ["conv3d_block"]
 
 
 def test_autocast_does_not_keep_the_padding_and_the_cache_out(graphs):
@@ -264,7 +280,7 @@ def test_autocast_does_not_keep_the_padding_and_the_cache_out(graphs):
     inputs = integers(2, 4, 5, 6, 7), integers(4, 4, 3, 3, 3), integers(2, 4, 2, 6, 7)
     with torch.autocast("cpu", torch.bfloat16):
         torch.testing.assert_close(compiled(function)(*inputs), function(*inputs))
-    assert names(graphs[0]) == "_to_copy conv3d"
+    assert names(graphs[0]) == "_to_copy _to_copy _to_copy conv3d"
 
 
 def test_a_cache_whose_depth_changes_is_still_folded(graphs):
@@ -304,6 +320,11 @@ def test_a_model_matches_its_original_with_no_convolution_left_to_pytorch(
     result, left = pytorchs_convolutions(lambda: run(model, x))
     assert left == []
     assert_matches_original(name, result)
+    counts = collections.Counter(" ".join(map(names, graphs)).split())
+    norms = [
+        count for operator, count in counts.items() if "_norm" in operator or operator == "rsqrt"
+    ]
+    assert sum(norms) == (name == "hunyuan") * (1 + bool(request.config.getoption("inductor")))
 
 
 def test_the_back_end_is_found_by_name_without_an_import():

@@ -1,12 +1,13 @@
 """`voxconv bench`: what it verifies, compares and reports. Nothing here depends on a speed."""
 
 import itertools
+import sys
 
 import pytest
 
 import voxconv
 from helpers import run_command
-from voxconv._tools.bench.model import MODELS, Model
+from voxconv._tools.bench.models import MODELS, Model
 from voxconv._tools.bench.timing import time_in_turns
 
 pytest.importorskip("torch")
@@ -89,24 +90,39 @@ def test_contenders_take_turns_and_a_hopeless_one_gets_fewer():
     assert timings == {"a": (4, 0.5, 5), "b": (2, 0, 5), "c": (60, 0, 2)}
 
 
-def test_a_whole_model_is_verified_timed_and_weighed(monkeypatch):
+def test_a_whole_model_is_verified_timed_and_weighed(monkeypatch, tmp_path):
     pytest.importorskip("torch")
+    plot = tmp_path / "models.png"
     shape, settings = (1, 1, 64, 64, 64), {"in_channels": 1, "out_channels": 40, "kernel_size": 1}
     monkeypatch.setitem(MODELS, "layer", Model("torch.nn", "Conv3d", settings, shape, shape))
-    finished = run_command("bench", "--model", "Layer", "--runs", 1, "--json")
+    finished = run_command("bench", "--model", "Layer", "--runs", 1, "--json", "--plot", plot)
     assert finished.status == 0, finished.err or finished.out
+    assert plot.read_bytes().startswith(b"\x89PNG")
     (row,) = finished.json["results"]
     assert (row["name"], list(row["ratios"])) == ("layer 1x1x64x64x64", ["pytorch"])
     first_activation = 32 * 64**3 * 4
     assert min(row["peak_bytes"][name] for name in ("voxconv", "pytorch")) > first_activation
+    assert 0 < row["shares"]["convolutions"] < 1
+    assert sum(row["shares"].values()) == pytest.approx(1)
+
+
+def test_a_model_whose_package_is_missing_is_refused_before_any_is_timed(monkeypatch):
+    pytest.importorskip("diffusers")
+    monkeypatch.setitem(sys.modules, "dynamic_network_architectures", None)
+    finished = run_command("bench", "--model", "all")
+    assert (finished.status, finished.out) == (2, "")
+    assert "needs the package dynamic-network-architectures" in finished.err
 
 
 def test_a_whole_model_that_goes_wrong_is_not_timed(monkeypatch):
     pytest.importorskip("monai")
-    from voxconv.torch import _runner
+    from voxconv.torch._launch import Attachment
 
-    right = _runner.dispatch
-    monkeypatch.setattr(_runner, "dispatch", lambda *arguments: right(*arguments).flip(2))
+    right = Attachment.launch
+    monkeypatch.setattr(Attachment, "launch", lambda *arguments: right(*arguments).flip(2))
+    monkeypatch.setitem(
+        MODELS, "dynunet", MODELS["dynunet"]._replace(small_input=(1, 1, 32, 32, 64))
+    )
     finished = run_command("bench", "--model", "dynunet", "--json")
     assert (finished.status, finished.json["results"][0]["timings"]) == (1, {})
-    assert finished.json["results"][0]["name"] == "dynunet 1x1x64x64x64"
+    assert finished.json["results"][0]["name"] == "dynunet 1x1x32x32x64"

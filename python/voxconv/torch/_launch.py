@@ -25,6 +25,8 @@ TUNED_KERNELS = 4  # The planner's best, which are timed beside PyTorch.
 MAX_CHOICES = 4096
 
 _choices: dict[Any, str] = {}
+# A GPU's times are only those of its launches, unless a benchmark sets this.
+wait_for_device: Callable[[], None] | None = None
 
 
 class Settings(NamedTuple):
@@ -34,7 +36,6 @@ class Settings(NamedTuple):
 
 
 class Block(NamedTuple):
-    name: str
     keywords: Keywords
     given: Operands[Any]
     original: Callable[[], Any]  # Does the same in PyTorch, which then also words any error.
@@ -72,6 +73,8 @@ class Attachment:
         return alive(self._module)
 
     def count(self, outcome: Outcome, start: float) -> None:
+        if wait_for_device is not None:
+            wait_for_device()
         self.calls[outcome] += 1
         self.seconds[outcome] += time.perf_counter() - start
 
@@ -90,10 +93,10 @@ class Attachment:
             kernel, reason = PYTORCH, f"voxconv refused it: {error}"
         start = time.perf_counter()
         if kernel == PYTORCH:
-            result, note = block.original(), f"{block.name}: {reason}"
+            result, note = block.original(), f"{keywords.name}: {reason}"
         else:
             result = self.call(keywords._replace(kernel=kernel) if tune else keywords, block.given)
-            note = _listed(block.name, block.fused)
+            note = _listed(keywords.name, block.fused)
         self.count(Outcome(kernel, note, weight), start)
         return result
 

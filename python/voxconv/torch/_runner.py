@@ -47,7 +47,7 @@ class Runner(Attachment):
         own = type(conv)._conv_forward
         if _is_deferring(conv):
             return own(conv, *arguments, **keywords)
-        if own is _PYTORCHS:
+        if own is _PYTORCHS and torch.nn.functional.conv3d is torch.conv3d:
             return self._conv_forward(*arguments, **keywords)
         with Interception(self):
             return own(conv, *arguments, **keywords)
@@ -67,7 +67,7 @@ class Runner(Attachment):
         if torch.compiler.is_compiling():
             if why_not_now(tensors, self.settings.backend):
                 return call.original()
-            block = Block("conv3d", _keywords(call), given, call.original)
+            block = Block(_keywords(call), given, call.original)
             return dispatch(with_settings(self.settings, block), given)
         if _standing_aside.get() or not all(isinstance(each, torch.Tensor) for each in tensors):
             return call.original()
@@ -80,7 +80,7 @@ class Runner(Attachment):
             start, result = time.perf_counter(), original()
             self.count(Outcome(PYTORCH, f"conv3d: {reason}"), start)
             return result
-        return self.launch(Block("conv3d", _keywords(call), given, original, call.fused))
+        return self.launch(Block(_keywords(call), given, original, call.fused))
 
 
 def _is_deferring(conv: Any) -> bool:
@@ -160,6 +160,11 @@ class InterceptedForward:
     @property
     def __signature__(self) -> inspect.Signature:
         return inspect.signature(self._forward())
+
+    @property
+    def __code__(self) -> Any:
+        """torch.export reads this of any `forward`."""
+        return type(alive(self._conv)).forward.__code__
 
     def _forward(self) -> Any:
         conv = alive(self._conv)

@@ -32,6 +32,7 @@ class Result:
     cost: Cost | None = None
     timings: dict[str, Timing] = field(default_factory=dict)  # Empty if our result was wrong.
     peak_bytes: dict[str, int] = field(default_factory=dict)
+    shares: dict[str, float] = field(default_factory=dict)  # Where a whole model's time goes.
     notes: list[str] = field(default_factory=list)
 
     def ratio(self, baseline: str) -> float | None:

@@ -3,13 +3,13 @@
 import copy
 import ctypes
 import functools
-import importlib
+import itertools
 import multiprocessing
 import re
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import voxconv
 from voxconv._arrays import framework_of
@@ -18,6 +18,7 @@ from voxconv._backends.base import wall_clock
 from voxconv._backends.cpu.threads import num_threads
 from voxconv._tools.bench.job import Job
 from voxconv._tools.bench.layer import OURS, Result, pytorch_device
+from voxconv._tools.bench.models import MODELS, Model
 from voxconv._tools.bench.timing import time_in_turns
 
 # How far the two results may lie apart, relative to their norm. Errors grow from layer to layer.
@@ -26,36 +27,21 @@ MAX_FAST_MATH_DISTANCE = 2e-2
 M_MMAP_THRESHOLD = -3
 
 
-class Model(NamedTuple):
-    module: str
-    name: str
-    settings: dict[str, Any]
-    small_input: tuple[int, ...]
-    input: tuple[int, ...]
-
-
-MODELS = {
-    # Latents of 5 frames of 128x128, and of 17 frames of 480x832.
-    "wan21": Model("diffusers", "AutoencoderKLWan", {}, (1, 16, 2, 16, 16), (1, 16, 5, 60, 104)),
-    "dynunet": Model(
-        "monai.networks.nets",
-        "DynUNet",
-        {"spatial_dims": 3, "in_channels": 1, "out_channels": 3, "kernel_size": [3] * 6}
-        | {"strides": [1, 2, 2, 2, 2, 2], "upsample_kernel_size": [2] * 5},
-        (1, 1, 64, 64, 64),
-        (1, 1, 128, 128, 128),
-    ),
-}
-
-
-def measure_model(name: str, job: Job, runs: int) -> Result:
-    """The job's layer plays no part."""
+def measure_model(name: str, job: Job, runs: int, progress: Callable[[float], None]) -> Result:
+    """The job's layer plays no part. `progress` is told what share of the work is done."""
     from voxconv._tools.bench.baselines import at_its_best
 
-    model, x = _build(MODELS[name], job)
+    recipe = MODELS[name]
+    model, x = _build(recipe, job)
     result = Result(f"{name} {'x'.join(map(str, x.shape))}", "accelerate")
     models = {OURS: _accelerated(copy.deepcopy(model), job), "pytorch": model}
-    contenders = {key: functools.partial(_run, each, x) for key, each in models.items()}
+    contenders = {key: functools.partial(recipe.run, each, x) for key, each in models.items()}
+    passes = itertools.count(3)
+
+    def stopwatch(function: Callable[[], object]) -> float:
+        progress(next(passes) / (2 * runs + 10))
+        return (events or wall_clock)(function)
+
     with at_its_best(job.fast_math, num_threads()):
         ours, theirs = (run().double() for run in contenders.values())
         distance = float((ours - theirs).norm() / theirs.norm())
@@ -65,13 +51,14 @@ def measure_model(name: str, job: Job, runs: int) -> Result:
         if not distance <= limit:
             return result
         events = x.is_cuda and load_backend(job.backend).stopwatch(framework_of("input", x))
-        result.timings = time_in_turns(contenders, runs, events or wall_clock)
+        result.timings = time_in_turns(contenders, runs, stopwatch)
+        result.shares = _shares_of_time(recipe, _accelerated(models[OURS], job), x)
 
     # Each in a process of its own, in which no memory is left over from an earlier run.
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         for key in contenders:
-            task = pool.submit(_peak_bytes, MODELS[name], job, key == OURS, num_threads())
+            task = pool.submit(_peak_bytes, recipe, job, key == OURS, num_threads())
             result.peak_bytes[key] = task.result()
     peaks = (f"{size / 2**20:,.0f} MiB with {key}" for key, size in result.peak_bytes.items())
     result.notes.append(f"peak memory beyond the model: {', '.join(peaks)}")
@@ -81,15 +68,10 @@ def measure_model(name: str, job: Job, runs: int) -> Result:
 def _build(recipe: Model, job: Job) -> tuple[Any, Any]:
     import torch
 
-    try:
-        kind = getattr(importlib.import_module(recipe.module), recipe.name)
-    except ImportError as error:
-        package = recipe.module.partition(".")[0]
-        raise ValueError(f"{recipe.name} needs the package {package}: {error}.") from None
     torch.manual_seed(0)
     place = pytorch_device(job.backend), getattr(torch, job.dtype)
     x = torch.randn(recipe.input if job.full_size else recipe.small_input).to(*place)
-    return torch.nn.Module.to(kind(**recipe.settings).eval(), *place), x
+    return torch.nn.Module.to(recipe.build(), *place), x
 
 
 def _accelerated(model: Any, job: Job) -> Any:
@@ -98,8 +80,26 @@ def _accelerated(model: Any, job: Job) -> Any:
     return accelerate(model, backend=job.backend, fast_math=job.fast_math)
 
 
-def _run(model: Any, x: Any) -> Any:
-    return model.decode(x).sample if hasattr(model, "decode") else model(x)
+def _shares_of_time(recipe: Model, model: Any, x: Any) -> dict[str, float]:
+    """Of one more pass, by its report. What that does not count is Python's, and small tensors'."""
+    import torch
+
+    from voxconv.torch import _launch, _report
+
+    _launch.wait_for_device = torch.cuda.synchronize if x.is_cuda else None
+    try:
+        total = wall_clock(functools.partial(recipe.run, model, x))
+    finally:
+        _launch.wait_for_device = None
+    shares = dict.fromkeys(("convolutions", "norms and copies", "attention", "other PyTorch"), 0.0)
+    for row in _report.rows_of(model):
+        if row.ran == _launch.PYTORCH:
+            kind = "attention" if "attention" in row.note else "other PyTorch"
+        else:
+            is_pass = row.ran.startswith(("norm", "trilinear"))
+            kind = "norms and copies" if is_pass else "convolutions"
+        shares[kind] += row.seconds / total
+    return shares | {"Python": 1 - sum(shares.values())}
 
 
 def _peak_bytes(recipe: Model, job: Job, accelerated: bool, threads: int) -> int:
@@ -109,7 +109,7 @@ def _peak_bytes(recipe: Model, job: Job, accelerated: bool, threads: int) -> int
 
     voxconv.set_num_threads(threads)
     model, x = _build(recipe, job)
-    run = functools.partial(_run, _accelerated(model, job) if accelerated else model, x)
+    run = functools.partial(recipe.run, _accelerated(model, job) if accelerated else model, x)
     with at_its_best(job.fast_math, threads):
         if not x.is_cuda:
             return resident_growth(run)

@@ -1,4 +1,4 @@
-"""Draws a benchmark's report: a bar for each ratio, beside the roofline."""
+"""Draws a benchmark's report: a bar for each ratio, beside the roofline or where time goes."""
 
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,10 @@ def draw(report: dict[str, Any], path: Path) -> None:
     left, right = figure.subplots(1, 2)
     figure.suptitle(report["title"], parse_math=False)
     _draw_ratios(left, rows, next(iter(report["geometric_means"]), None))
-    _draw_roofline(right, [row for row in rows if row["cost"]], report["peaks"])
+    if any(row["shares"] for row in rows):
+        _draw_shares(right, rows)
+    else:
+        _draw_roofline(right, [row for row in rows if row["cost"]], report["peaks"])
     figure.savefig(path)
 
 
@@ -32,6 +35,18 @@ def _draw_ratios(axes: Any, rows: list[dict[str, Any]], baseline: str | None) ->
     axes.margins(x=0.1, y=0.01)
     axes.tick_params(axis="y", labelsize=8)
     axes.set_xlabel(f"times as fast as {baseline}")
+
+
+def _draw_shares(axes: Any, rows: list[dict[str, Any]]) -> None:
+    places, done = np.arange(len(rows)), np.zeros(len(rows))
+    for kind in rows[0]["shares"]:
+        percents = np.array([100 * row["shares"][kind] for row in rows])
+        axes.barh(places, percents, left=done, label=kind)
+        done += percents
+    axes.invert_yaxis()
+    axes.margins(y=0.01)
+    axes.set(yticks=[], xlim=(0, 100), xlabel="% of the accelerated time")
+    axes.legend(loc="lower left")
 
 
 def _draw_roofline(axes: Any, rows: list[dict[str, Any]], peaks: dict[str, Any] | None) -> None:

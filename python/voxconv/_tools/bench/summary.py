@@ -8,6 +8,8 @@ from typing import Any
 from voxconv._ops.cost import Peaks, roofline
 from voxconv._tools.bench.layer import OURS, Result
 
+BAR = 50  # Characters, for all of a model's time.
+
 
 def as_row(result: Result, peaks: Peaks | None) -> dict[str, Any]:
     ours, cost = result.timings.get(OURS), result.cost
@@ -24,6 +26,7 @@ def as_row(result: Result, peaks: Peaks | None) -> dict[str, Any]:
         and roofline(cost, peaks).floor_seconds / ours.median,
         "ratios": {name: result.ratio(name) for name in result.timings if name != OURS},
         "peak_bytes": result.peak_bytes,
+        "shares": result.shares,
         "notes": result.notes,
     }
 
@@ -64,7 +67,11 @@ def line(row: dict[str, Any], baselines: Sequence[str]) -> str:
     for name in baselines:
         text += cell(timing(name, "median"), 13, ".4g", 1e3)
         text += cell(row["ratios"].get(name), 7, ".2f")
-    return "\n    ".join([f"{text}  {row['kernel']}", *row["notes"]])
+    chart = [
+        f"{kind:<17}{share:4.0%} {'#' * round(BAR * share)}".rstrip()
+        for kind, share in row["shares"].items()
+    ]
+    return "\n    ".join([f"{text}  {row['kernel']}", *row["notes"], *chart])
 
 
 def footer(report: dict[str, Any]) -> str:

@@ -14,14 +14,15 @@ from voxconv._scalars import one_of
 from voxconv._tools.bench import summary
 from voxconv._tools.bench.job import Job
 from voxconv._tools.bench.layer import BASELINES, Result, has_pytorch, measure_layer, pytorch_device
-from voxconv._tools.bench.model import MODELS, measure_model
+from voxconv._tools.bench.model import measure_model
+from voxconv._tools.bench.models import ALIASES, MODELS
 from voxconv._tools.bench.plot import draw
 from voxconv._tools.cli import flags
 from voxconv._tools.cli.common import JsonFlag, print_json, progress_bar
 from voxconv._tools.plotting import check_plot_path
 
 LAYERS_HELP = "Names of real layers, or patterns such as 'wan*'. The default is all but 'block*'."
-MODEL_HELP = f"A whole model with random weights, in place of layers: {' or '.join(MODELS)}."
+MODEL_HELP = f"A whole model with random weights, in place of layers: {', '.join(MODELS)} or all."
 AGAINST_HELP = "Some of pytorch, im2col and our own float32; or none. Default: the first two."
 
 
@@ -37,7 +38,7 @@ def bench(
     against: Annotated[str | None, flags.option(AGAINST_HELP)] = None,
     runs: Annotated[int, typer.Option(min=1, help="Timed runs of each contender.")] = 7,
     threads: Annotated[int | None, typer.Option(min=1, help="On the CPU, for all of them.")] = None,
-    plot: Annotated[Path | None, flags.option("Draw the ratios and the roofline here.")] = None,
+    plot: Annotated[Path | None, flags.option("Draw a chart of the results here.")] = None,
     input_shape: flags.InputShape = None,
     weight_shape: flags.WeightShape = None,
     history_frames: flags.HistoryFrames = None,
@@ -76,15 +77,21 @@ def bench(
     jobs = [Job(layer, *settings) for layer in chosen]
     tasks: dict[str, Callable[[], Result]] = {}
     peaks = None
+
+    def advance(share: float) -> None:
+        progress(name, done + share)
+
     if model:
         if layers or chosen[0].name == "custom" or against or kernel or residual or activation:
             raise ValueError(
                 "--model runs a whole model, so it cannot go with a layer or its flags."
             )
         title, baselines = f"{title}, whole models", _baselines("pytorch")
-        for name in model:
-            name = one_of("--model", name.lower(), MODELS)
-            tasks[name] = functools.partial(measure_model, name, jobs[0], runs)
+        for given in model:
+            given = one_of("--model", given.lower(), [*MODELS, *ALIASES])
+            for name in ALIASES.get(given, [given]):
+                MODELS[name].find()  # A missing package is named before the others are timed.
+                tasks[name] = functools.partial(measure_model, name, jobs[0], runs, advance)
     else:
         title += f", {'contiguous' if contiguous else 'channels-last'}"
         for job in jobs:

@@ -20,7 +20,7 @@ from voxconv.torch._fusion.forecasts import forecast
 from voxconv.torch._fusion.graph import Node, Step
 from voxconv.torch._fusion.recognise import DESCRIPTIONS, RECOGNISERS
 from voxconv.torch._fusion.session import (
-    NO_RULE,
+    Declined,
     Forecast,
     Invocation,
     Pending,
@@ -61,6 +61,7 @@ class Deferred(Tensor):  # type: ignore[misc]
 PLAIN = (Tensor, torch.nn.Parameter, Deferred)
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _run_outside(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
     with torch._C.DisableTorchFunction():
         if function in DESCRIPTIONS:
@@ -112,34 +113,34 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
             describes = function in DESCRIPTIONS
             if describes and type(arguments[0]) in PLAIN:
                 return function(*arguments, **keywords)
-            tensors, reason = list(tensors_in((arguments, keywords))), NO_RULE
+            tensors, outcome = list(tensors_in((arguments, keywords))), Declined()
             if function in RECOGNISERS:
-                reason = self._record(Invocation(function, arguments, keywords), tensors)
-                if not isinstance(reason, str):
-                    return reason
+                outcome = self._record(Invocation(function, arguments, keywords), tensors)
+                if type(outcome) is not Declined:
+                    return outcome
             if not describes:
-                self._prepare_for(function, arguments, tensors)
+                self._prepare_for(function, arguments, tensors, outcome.may_write)
         start = time.perf_counter()
         result = function(*arguments, **keywords)
-        if type(result) is Tensor and tensors and result.dim() >= 4:
-            self._count(function.__name__, tensors[0], result, reason, start)
+        if type(result) is Tensor and tensors and result.dim() >= 2:
+            self._count(function.__name__, tensors[0], result, outcome.reason, start)
         return result
 
     def _record(self, call: Invocation, tensors: list[Any]) -> Any:
         for tensor in tensors:
             if type(tensor) not in PLAIN and not is_monai_tensor(tensor):
-                return f"a {type(tensor).__name__} may have its own operators"
+                return Declined(f"a {type(tensor).__name__} may have its own operators")
         if reason := self.why_not_now():
-            return reason
+            return Declined(reason)
         with self._lock:
             result = self.record(call.function, call)
-        if self.monai_tensor is None and not isinstance(result, str):
+        if self.monai_tensor is None and type(result) is not Declined:
             self.monai_tensor = next(filter(is_monai_tensor, tensors), None)
         return result
 
-    def _prepare_for(self, function: Any, arguments: Any, tensors: list[Any]) -> None:
+    def _prepare_for(self, function: Any, arguments: Any, tensors: list[Any], writes: bool) -> None:
         _expose_in_their_sessions([t for t in tensors if type(t) is Deferred and self._is_alien(t)])
-        self.expose(tensors)
+        self.expose(tensors, writes)
         if function in ESCAPES:
             self._escaped += map(self.span_of, tensors)
         elif function is torch._C._set_grad_enabled and arguments[0] and not self._gradients:
@@ -178,6 +179,10 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
     def forecast(self, call: Invocation, step: Step) -> list[Forecast] | None:
         return forecast(call, step)
 
+    def leaf(self, tensor: Any) -> Any:
+        """It keeps the memory, even if a hook gives the parameter other memory."""
+        return tensor.detach()
+
     def stand_in(self, forecast: Forecast, device: Any) -> Any:
         shape, strides, dtype = forecast.layout
         tensor = Tensor._make_wrapper_subclass(Deferred, shape, strides, dtype=dtype, device=device)
@@ -200,9 +205,9 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
         except (RuntimeError, NotImplementedError):  # It may wrap or index any other tensor.
             return ALL_MEMORY
 
-    def expose(self, tensors: list[Any]) -> None:
+    def expose(self, tensors: list[Any], may_write: bool = True) -> None:
         with self._lock:
-            super().expose(tensors)
+            super().expose(tensors, may_write)
             for tensor in tensors:
                 if type(tensor) is Deferred:  # Only a shell is, by now.
                     with self.computing():

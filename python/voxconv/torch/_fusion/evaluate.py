@@ -1,16 +1,21 @@
 """Computes a node: as one call of ours if a rule matches, and otherwise by its own step."""
 
 import functools
+import math
 import time
 from typing import Any
 
 import torch
 
+from voxconv._arrays import framework_of
+from voxconv._arrays.tensor import CHANNELS_LAST, CONTIGUOUS, packed_strides
 from voxconv._ops import Keywords, Operands
 from voxconv._ops.normed import with_parts
 from voxconv._ops.operands import Part
-from voxconv.torch._fusion.graph import FRAMES, REARRANGEMENTS, Node, storage_of
+from voxconv._scalars import dtype_name
+from voxconv.torch._fusion.graph import FRAMES, REARRANGEMENTS, Node, reshape_to, storage_of
 from voxconv.torch._fusion.rules import (
+    NOT_UPSAMPLED,
     ConvBlock,
     NormBlock,
     Shuffle,
@@ -40,7 +45,9 @@ def evaluate(node: Node, for_us: bool = True) -> Any:
     elif block := match_conv(node):
         value = _convolve(node, block, channels_last)
     elif is_eager and (shuffle := match_shuffle(node)):
-        value = _convolve_in_phases(node, shuffle, channels_last)
+        node.resolve(value := _convolve_in_phases(node, shuffle, channels_last))
+        if shuffle.base is not node:
+            shuffle.base.restate(reshape_to(shuffle.base.shape), node)
     elif is_eager and (operands := match_trilinear(node)):
         value = _interpolate(node, *operands, channels_last)
     else:
@@ -58,12 +65,15 @@ def evaluate(node: Node, for_us: bool = True) -> Any:
 def evaluate_alone(node: Node, as_declared: bool) -> Any:
     """Gives it memory of its own, and if asked, the strides that PyTorch's result would have."""
     value = evaluate(node, for_us=not as_declared)
-    strides = node.strides if as_declared else value.stride()
-    sides = zip(node.shape, strides, value.stride(), strict=True)
-    if node.value is None or any(size > 1 and ours != theirs for size, ours, theirs in sides):
-        target = value.new_empty_strided(node.shape, strides) if as_declared else None
-        node.resolve(_copy(node, value, torch.empty_like(value) if target is None else target))
+    if node.value is None or (
+        as_declared and not _lies_so(node.shape, value.stride(), node.strides)
+    ):
+        node.resolve(_copy(node, value) if as_declared else value.clone())
     return node.value
+
+
+def _lies_so(shape: tuple[Any, ...], strides: tuple[Any, ...], wanted: tuple[Any, ...]) -> bool:
+    return all(n == 1 or a == b for n, a, b in zip(shape, strides, wanted, strict=True))
 
 
 def evaluate_sources(conv: Node) -> None:
@@ -72,8 +82,9 @@ def evaluate_sources(conv: Node) -> None:
     assert block is not None
     for part in (*block.parts, *block.history):
         if isinstance(part, NormBlock):
-            for term in part.terms:
-                if term is part.source or not _is_coarse(match_conv(term.node)):
+            coarse = _coarse_blocks(part)
+            for term in (part.source, *part.coefficients):
+                if term.node not in coarse:
                     evaluate(term.node)
         else:
             evaluate(part)
@@ -89,32 +100,40 @@ def _volume(value: Any) -> Any:
     return value.unsqueeze(FRAMES) if value.dim() == 4 else value
 
 
-def _copy(node: Node, source: Any, target: Any) -> Any:
-    if not node.owner.is_eager or source.dim() not in (4, 5) or source.numel() < MIN_COPIED:
-        return target.copy_(source)
-    given = Operands(_volume(source), out=_volume(target))
-    node.owner.launch(Block("copy", Keywords(convolves=False), given, lambda: target.copy_(source)))
-    return target
+def _copy(node: Node, source: Any) -> Any:
+    def original() -> Any:
+        return source.new_empty_strided(node.shape, node.strides).copy_(source)
+
+    if node.owner.is_eager and source.dim() in (4, 5) and source.numel() >= MIN_COPIED:
+        for order in (None, (0, *range(2, source.dim()), 1)):
+            if _lies_so(node.shape, node.strides, packed_strides(node.shape, order)):
+                keywords = Keywords(result_channels_last=order is not None, convolves=False)
+                block = Block(keywords, Operands(_volume(source)), original)
+                return _as_shown(node, node.owner.launch(block))
+    return original()
+
+
+def _as_shown(node: Node, result: Any) -> Any:
+    return result.squeeze(FRAMES) if result.dim() > len(node.shape) else result
 
 
 def _interpolate(node: Node, source: Node, skip: Node | None, channels_last: bool) -> Any:
     keywords = Keywords(result_channels_last=channels_last, convolves=False, trilinear=True)
     given = Operands(evaluate(source), residual=skip and evaluate(skip))
     original, fused = functools.partial(_in_pytorch, node), ("residual",) * bool(skip)
-    return node.owner.launch(Block("trilinear", keywords, given, original, fused))
+    return node.owner.launch(Block(keywords, given, original, fused))
 
 
 def _convolve(node: Node, block: ConvBlock, channels_last: bool) -> Any:
-    result = block.conv.owner.launch(_as_call(node, block, channels_last))
-    return result.squeeze(FRAMES) if result.dim() > len(node.shape) else result
+    return _as_shown(node, block.conv.owner.launch(_as_call(node, block, channels_last)))
 
 
 def _convolve_in_phases(node: Node, shuffle: Shuffle, channels_last: bool) -> Any:
     whole = _as_call(node, shuffle.block, channels_last)
     _, weight, bias, _, residual, *_ = whole.given
     assert weight is not None
-    order = torch.channels_last_3d if channels_last else torch.contiguous_format
-    result = torch.empty(node.shape, dtype=node.dtype, device=weight.device, memory_format=order)
+    order = CHANNELS_LAST if channels_last else CONTIGUOUS
+    result = framework_of("weight", weight).empty(node.shape, dtype_name(node.dtype), order)
     theirs = functools.cache(whole.original)
 
     def original(where: tuple[slice, ...]) -> Any:
@@ -169,9 +188,8 @@ def _as_call(node: Node, block: ConvBlock, channels_last: bool) -> Block:
         "activation": block.activation,
     }
     fused = tuple(name for name, present in taken_in.items() if present)
-    name = "conv3d" if output_padding is None else "conv_transpose3d"
     original = functools.partial(_in_pytorch, node)
-    return Block(name, keywords, with_parts(given, parts), original, fused)
+    return Block(keywords, with_parts(given, parts), original, fused)
 
 
 def _with_batch_norm(weight: Any, bias: Any, norm: Node) -> tuple[Any, Any]:
@@ -197,8 +215,8 @@ def _normalise(node: Node, block: NormBlock, channels_last: bool) -> Any:
         theirs.append(_in_pytorch(node))
         return theirs[-1]
 
-    call = Block("norm", keywords, with_parts(given, [_part(block)]), original, fused)
-    result = node.owner.launch(call)
+    call = Block(keywords, with_parts(given, [_part(block)]), original, fused)
+    result = block.owner.launch(call)
     if theirs:
         return result
     result = result.squeeze(FRAMES) if len(block.source.node.shape) == 4 else result
@@ -210,9 +228,9 @@ def _norm_keywords(block: NormBlock, activation: Any) -> tuple[Any, ...]:
     return block.norm.kind, block.norm.groups, False, block.norm.eps, activation
 
 
-def _term(term: Term, value: Any = None) -> Any:
+def _term(term: Term) -> Any:
     """With the axes (N, C, D, H, W), or only C."""
-    value = evaluate(term.node) if value is None else value
+    value = evaluate(term.node)
     if term.order is None:
         return value
     if (missing := len(term.order) - value.dim()) > 0:
@@ -220,29 +238,55 @@ def _term(term: Term, value: Any = None) -> Any:
     return _volume(value if list(term.order) == sorted(term.order) else value.permute(term.order))
 
 
-def _is_coarse(block: ConvBlock | None) -> bool:
-    return block is not None and max(block.upsample) > 1 and block.is_pointwise
+def _coarse_blocks(block: NormBlock) -> dict[Node, ConvBlock]:
+    """A norm repeats its scale and shift as need be. So if all that varies in them is a pointwise
+    convolution of something upsampled, that can be computed small."""
+    nodes = [t.node for t in block.coefficients if t.order and _varies_in_space(t)]
+    found = {node: conv for node in nodes if (conv := match_conv(node)) and conv.is_pointwise}
+    factors = {conv.upsample for conv in found.values()}
+    is_alike = len(found) == len(nodes) and all(
+        node.shape == block.source.node.shape for node in nodes
+    )
+    is_upright = all(list(t.order) == sorted(t.order) for t in block.coefficients if t.order)
+    return (
+        found
+        if is_alike and is_upright and len(factors - {NOT_UPSAMPLED}) == len(factors) == 1
+        else {}
+    )
 
 
-def _coefficient(term: Term, dtype: Any) -> Any:
-    """A norm repeats it as need be, so a function of something upsampled is left small."""
-    value, block = None, match_conv(term.node)
-    if block and _is_coarse(block):
-        call = _as_call(term.node, block._replace(upsample=(1, 1, 1)), channels_last=True)
-        value = block.conv.owner.launch(call._replace(fused=("upsampling", *call.fused)))
-        value = value.squeeze(FRAMES) if value.dim() > len(term.node.shape) else value
-    value = _term(term, value)
-    return value if value.dtype in (dtype, torch.float32) else value.float()
+def _varies_in_space(term: Term) -> bool:
+    assert term.order is not None
+    return bool(math.prod(term.node.shape[2 - len(term.order) :]) > 1)
+
+
+def _convolve_coarsely(node: Node, block: ConvBlock) -> Any:
+    call = _as_call(node, block._replace(upsample=NOT_UPSAMPLED), channels_last=True)
+    in_full = call.original
+    steps = (slice(None), slice(None), *(slice(None, None, n) for n in block.upsample))
+    call = call._replace(
+        original=lambda: _volume(in_full())[steps], fused=("upsampling", *call.fused)
+    )
+    return block.conv.owner.launch(call)
 
 
 def _part(block: NormBlock) -> Part[Any]:
-    x = _term(block.source)
-    if len(block.scales) == 1 and block.gain == 1:
-        scale = _coefficient(block.scales[0], x.dtype)
-    else:
-        scale = None if block.gain == 1 else x.new_full((1,) * 5, block.gain, dtype=torch.float32)
-        for term in block.scales:
-            factor = _term(term).float()
-            factor = factor.view(1, -1, 1, 1, 1) if term.order is None else factor
-            scale = factor if scale is None else scale * factor
-    return Part(x, scale, block.shift and _coefficient(block.shift, x.dtype))
+    """All of its products and sums come to one scale and one shift, in float32."""
+    x, coarse = _term(block.source), _coarse_blocks(block)
+    is_direct = [kind for kind, _ in block.affine] in (["mul"], ["add"], ["mul", "add"])
+    scale = shift = None
+    for kind, term in block.affine:
+        if not isinstance(term, Term):
+            value = x.new_full((1,) * 5, term, dtype=torch.float32)
+        elif term.node in coarse:
+            value = _convolve_coarsely(term.node, coarse[term.node])
+        else:
+            value = _term(term)
+        if not is_direct or value.dtype not in (x.dtype, torch.float32):
+            value = value.float().view(1, -1, 1, 1, 1) if value.dim() == 1 else value.float()
+        if kind == "add":
+            shift = value if shift is None else shift + value
+        else:
+            scale = value if scale is None else scale * value
+            shift = None if shift is None else shift * value
+    return Part(x, scale, shift)

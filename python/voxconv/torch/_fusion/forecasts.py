@@ -1,7 +1,7 @@
 """Finds the layouts of a call's results, by making it on tensors that have no values."""
 
 import contextlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import torch
@@ -53,7 +53,7 @@ def _try(call: Invocation, step: Step, autocast_device: Any) -> list[Forecast] |
         made = torch.empty_strided(shape, strides, dtype=dtype, device=autocast_device or "meta")
         return blanks.setdefault(id(tensor), made)
 
-    with FakeTensorMode() if autocast_device else contextlib.nullcontext():
+    with _unprofiled(), FakeTensorMode() if autocast_device else contextlib.nullcontext():
         arguments, keywords = tree_map_only(Tensor, blank, (call.arguments, call.keywords))
         try:
             results = call.function(*arguments, **keywords)
@@ -64,6 +64,16 @@ def _try(call: Invocation, step: Step, autocast_device: Any) -> list[Forecast] |
             Forecast(_layout(result, step, inputs), storage_of(result) == storage_of(inputs[0]))
             for result in (results if isinstance(results, tuple | list) else [results])
         ]
+
+
+@contextlib.contextmanager
+def _unprofiled() -> Iterator[None]:
+    """Or a profile would show convolutions that PyTorch never ran."""
+    torch.autograd._enable_record_function(False)
+    try:
+        yield
+    finally:
+        torch.autograd._enable_record_function(True)
 
 
 def _layout(result: Any, step: Step, inputs: list[Any]) -> Layout:

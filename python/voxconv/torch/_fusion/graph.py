@@ -59,9 +59,8 @@ class Node:
 
     @classmethod
     def of(cls, tensor: Any) -> "Node":
-        """It keeps the tensor's memory, even if a hook gives the parameter other memory."""
         node = cls(_LEAF, (), Layout.of(tensor), None)
-        node.value = tensor.detach()
+        node.value = tensor
         return node
 
     @property
@@ -91,6 +90,17 @@ class Node:
     def resolve(self, value: Any) -> None:
         self.value, self.depth = value, 0
         self._release_inputs()
+
+    def restate(self, step: Step, source: "Node") -> None:
+        """Gives it a cheaper way to the same value."""
+        self._release_inputs()
+        self.kind, self.setting, self.replay, self.inputs = (
+            step.kind,
+            step.setting,
+            step.replay,
+            (source,),
+        )
+        source.users += 1
 
     def measure_depth(self, seen: set[int]) -> int:
         """`depth` only bounds the longest pending chain, since parts of that get computed."""

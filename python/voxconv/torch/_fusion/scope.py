@@ -54,7 +54,10 @@ class Scope(Attachment):
                 session.scopes.pop()
         if not self.opens or not self.can_open():
             return function(*arguments, **keywords)
+        return self._open(function, arguments, keywords)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _open(self, function: Callable[..., Any], arguments: Any, keywords: dict[str, Any]) -> Any:
         session = EagerSession(self)
         try:
             _thread.session = session
@@ -77,6 +80,8 @@ class Scope(Attachment):
             return "torch.fx is tracing it"
         if any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack()):
             return "a function mode is on, which would not see what is put off"
+        if not self.is_graph and _has_compiled_part(self.module):
+            return "a part is compiled, so only the other parts were, each by itself"
         return None
 
     def covers_its_calls(self) -> bool:
@@ -84,6 +89,20 @@ class Scope(Attachment):
         module = self.module
         is_whole = self.is_graph or isinstance(module, torch.nn.modules.conv._ConvNd)
         return is_whole or all(map(scope_of, _callable_parts(module)))
+
+
+def _has_compiled_part(module: Any) -> bool:
+    """Compiled code can take no deferred tensor. A part may be compiled at any time."""
+    stack = [module]
+    while stack:
+        own = stack.pop().__dict__
+        if own.get("_compiled_call_impl") or hasattr(
+            own.get("forward"), "_torchdynamo_orig_callable"
+        ):
+            return True
+        if isinstance(children := own["_modules"], dict):  # A ScriptModule's are not.
+            stack += [child for child in children.values() if child is not None]
+    return False
 
 
 def _callable_parts(module: Any) -> Iterator[Any]:

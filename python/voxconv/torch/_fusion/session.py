@@ -2,7 +2,7 @@
 
 - A call that we know returns a *stand-in*: a tensor with the right shape and strides, which stands
   for a node, and whose own values are never read.
-- Before any other call, its arguments become real, and each pending value that reads their memory
+- Before an unknown call, its arguments become real, and each pending value that reads their memory
   is computed. So it may write to them, keep them or alias them.
 
 A front end says what a stand-in is, and how a real tensor takes its place.
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from voxconv.torch._eligibility import why_not_these
+from voxconv.torch._eligibility import DTYPES, why_not_these
 from voxconv.torch._fusion.evaluate import evaluate_alone, evaluate_sources
 from voxconv.torch._fusion.graph import REARRANGEMENTS, Layout, Node, Step, cast_to, reshape_to
 from voxconv.torch._fusion.recognise import RECOGNISERS
@@ -29,7 +29,6 @@ BEGINNINGS = {"conv", "norm", "square", "length", "cast", "pad", "repeat", "join
 BEGINNINGS |= {"upsample", "trilinear"}
 OF_ANY_RANK = REARRANGEMENTS | {"stack"}
 PROMOTING = {"add", "mul", "div"}
-NO_RULE = "there is no rule for it"
 
 Span = tuple[int, int]  # Of memory.
 
@@ -38,6 +37,16 @@ class Invocation(NamedTuple):
     function: Any
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
+
+
+class Declined(NamedTuple):
+    """Why a call must run as it is."""
+
+    reason: str = "there is no rule for it"
+    may_write: bool = True
+
+
+UNKNOWN_ARGUMENTS = Declined("there is no rule for it with these arguments")
 
 
 class Forecast(NamedTuple):
@@ -109,7 +118,7 @@ class Session(abc.ABC):
         """Values are computed within this, which turns autocast off."""
 
     def record(self, key: Any, call: Invocation) -> Any:
-        """The call's result, or why it must run as it is. `key` is its function in the table."""
+        """The call's result, or a `Declined`. `key` is its function in the table."""
         try:
             found = RECOGNISERS[key](*call.arguments, **call.keywords)
         except (TypeError, AttributeError, IndexError):  # Arguments that it does not know.
@@ -117,20 +126,20 @@ class Session(abc.ABC):
         if isinstance(found, Tensor):
             return found
         if found is None:
-            return f"{NO_RULE} with these arguments"
+            return UNKNOWN_ARGUMENTS
         steps = found if isinstance(found, list) else [found]
         first = steps[0]
         if reason := self._why_not(first):
-            return reason
+            return Declined(reason, first.in_place)
         if (forecasts := self.forecast(call, first)) is None or len(forecasts) != len(steps):
-            return "its arguments are wrong"
+            return Declined("its arguments are wrong")
         results = list(map(self._put_off, steps, forecasts))
         return tuple(results) if isinstance(found, list) else results[0]
 
     def _why_not(self, step: Step) -> str | None:
         first, tensors = step.inputs[0], [each for each in step.inputs if each is not None]
         if first is None or not all(isinstance(each, Tensor) for each in tensors):
-            return f"{NO_RULE} with these arguments"
+            return UNKNOWN_ARGUMENTS.reason
         if step.kind not in BEGINNINGS and not any(map(pending_of, tensors)):
             return "nothing before it is ours"
         if reason := self.why_not(step, tensors):
@@ -147,6 +156,8 @@ class Session(abc.ABC):
         may_mix = step.kind in PROMOTING or torch._C._is_any_autocast_enabled()
         if reason := why_not_these(tensors, self.owner.settings.backend, may_mix):
             return reason
+        if step.kind == "cast" and step.setting not in DTYPES:
+            return f"voxconv does not compute in {step.setting}"
         if any(0 in tensor.shape or tensor.is_neg() for tensor in tensors):
             return "an operand is empty, or lazily negated"
         return None
@@ -192,7 +203,7 @@ class Session(abc.ABC):
     def _inputs_of(self, step: Step, dtype: Any) -> tuple[Node | None, ...]:
         """With the casts that autocast would make, which the result's dtype shows."""
         nodes = [
-            None if t is None else own.node if (own := pending_of(t)) else Node.of(t)
+            None if t is None else own.node if (own := pending_of(t)) else Node.of(self.leaf(t))
             for t in step.inputs
         ]
         casts = step.kind == "conv" or step.inputs[0].dtype != dtype
@@ -203,13 +214,14 @@ class Session(abc.ABC):
                     nodes[index] = rewritten(Node(cast_to(dtype), (node,), layout, self.owner))
         return tuple(nodes)
 
-    def expose(self, tensors: list[Any]) -> None:
-        """Makes these safe for any use."""
+    def expose(self, tensors: list[Any], may_write: bool = True) -> None:
+        """Makes these real, and if need be, safe to write to."""
         if not tensors or not self._stand_ins:
             return
         with self.computing():
-            spans = [self.span_of(self._make_real(tensor)) for tensor in tensors]
-            for tensor in list(self._stand_ins.values()):
+            real = list(map(self._make_real, tensors))
+            spans = list(map(self.span_of, real)) if may_write else []
+            for tensor in list(self._stand_ins.values()) if may_write else ():
                 own = tensor._pending
                 # A view will be made from its base, and so sees any write to that.
                 if own.base is None and own.node.value is None:
@@ -231,6 +243,10 @@ class Session(abc.ABC):
         if pending:
             pending.session._become(root, evaluate_alone(pending.node, as_declared=True))
         return self.real(tensor)
+
+    def leaf(self, tensor: Any) -> Any:
+        """What a node is to keep of a real tensor."""
+        return tensor
 
     def real(self, tensor: Any) -> Any:
         """The tensor that has taken its place, if another has."""

@@ -6,7 +6,7 @@ place of all that is needed, the rest is dead code, which the compiler drops.
 
 import contextlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 from voxconv._runtime.dispatch import dispatch
 from voxconv.torch._fusion.graph import Layout, Step, storage_of
 from voxconv.torch._fusion.recognise import DESCRIPTIONS, RECOGNISERS
-from voxconv.torch._fusion.session import Forecast, Invocation, Session, Span, tensors_in
+from voxconv.torch._fusion.session import Declined, Forecast, Invocation, Session, Span, tensors_in
 from voxconv.torch._geometry import example_value
 from voxconv.torch._launch import Block, Outcome, Settings, with_settings
 
@@ -48,14 +48,15 @@ class TracedSession(Session):
 
     def call(self, key: Any, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
         call = Invocation(function, *self._replaced((arguments, keywords)))
-        if key in RECOGNISERS and not isinstance(result := self.record(key, call), str):
-            return result
+        outcome = self.record(key, call) if key in RECOGNISERS else Declined()
+        if type(outcome) is not Declined:
+            return outcome
         if key not in DESCRIPTIONS:
-            call = Invocation(function, *self.exposed(call[1:]))
+            call = Invocation(function, *self.exposed(call[1:], outcome.may_write))
         return function(*call.arguments, **call.keywords)
 
-    def exposed(self, values: Any) -> Any:
-        self.expose(list(tensors_in(self._replaced(values))))
+    def exposed(self, values: Any, may_write: bool = True) -> Any:
+        self.expose(list(tensors_in(self._replaced(values))), may_write)
         return self._replaced(values)
 
     def _replaced(self, values: Any) -> Any:
@@ -92,9 +93,10 @@ class TracedSession(Session):
         is_dense = tensor.layout == torch.strided and not hasattr(tensor, "__tensor_flatten__")
         return (storage_of(tensor), storage_of(tensor) + 1) if is_dense else (0, 2**64)
 
-    def computing(self) -> contextlib.AbstractContextManager[Any]:
-        context: contextlib.AbstractContextManager[Any] = torch._C._DisableAutocast()
-        return context
+    @contextlib.contextmanager
+    def computing(self) -> Iterator[None]:
+        with torch.no_grad(), torch._C._DisableAutocast():
+            yield
 
 
 def has_convolution(module: Any) -> bool:

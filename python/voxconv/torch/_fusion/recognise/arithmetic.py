@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from voxconv.torch._eligibility import DTYPES
 from voxconv.torch._fusion.graph import Step, cast_to
 from voxconv.torch._fusion.recognise.table import (
     are_numbers,
@@ -141,7 +140,7 @@ def _to_dtype(
     input: Any, dtype: Any, non_blocking: Any = False, copy: Any = False, memory_format: Any = None
 ) -> Any:
     dtype = SCALAR_TYPES.get(dtype, dtype)
-    if dtype not in DTYPES or copy or memory_format is not None:
+    if not isinstance(dtype, torch.dtype) or copy or memory_format is not None:
         return None
     return input if dtype == input.dtype else cast_to(dtype)._replace(inputs=(input,))
 
@@ -160,9 +159,8 @@ def _to_anything(input: Any, *, dtype: Any, layout: Any, device: Any) -> Any:
     return _to(input, dtype=dtype, device=device) if layout == torch.strided else None
 
 
-@recognises(Tensor.float)
-def _float(input: Any) -> Any:
-    return _to_dtype(input, torch.float32)
+for _name in ("half", "bfloat16", "float", "double"):
+    recognises(getattr(Tensor, _name))(functools.partial(_to_dtype, dtype=getattr(torch, _name)))
 
 
 @recognises(Tensor.type_as, aten.type_as.default)

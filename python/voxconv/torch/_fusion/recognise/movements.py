@@ -126,7 +126,7 @@ def _repeat(input: Any, *sizes: Any) -> Step | None:
     return Step("repeat", (input,), None, lambda x: x.repeat(counts))
 
 
-@recognises(F.pad, aten.pad.default)
+@recognises(F.pad, torch._C._nn.pad, aten.pad.default)
 def _pad(input: Any, pad: Any, mode: Any = "constant", value: Any = None) -> Step | None:
     widths: Any = tuple(fixed(width) if type(width) in SIZES else None for width in pad)
     if None in widths or not 0 < len(widths) <= 2 * (input.dim() - 2) or min(widths) < 0:

@@ -5,12 +5,17 @@ whoever else does. What follows a convolution is taken in only if nothing else n
 between.
 """
 
-from voxconv.torch._fusion.rules.convolutions import ConvBlock, match_conv, match_trilinear
+from voxconv.torch._fusion.rules.convolutions import (
+    NOT_UPSAMPLED,
+    ConvBlock,
+    match_conv,
+    match_trilinear,
+)
 from voxconv.torch._fusion.rules.norms import NormBlock, Term, match_norm
 from voxconv.torch._fusion.rules.rewrites import rewritten
 from voxconv.torch._fusion.rules.shuffles import Shuffle, match_shuffle
 
 __all__ = [
-    "ConvBlock", "NormBlock", "Shuffle", "Term", "match_conv", "match_norm", "match_shuffle",
-    "match_trilinear", "rewritten",
+    "NOT_UPSAMPLED", "ConvBlock", "NormBlock", "Shuffle", "Term", "match_conv", "match_norm",
+    "match_shuffle", "match_trilinear", "rewritten",
 ]  # fmt: skip

@@ -20,19 +20,21 @@ class Term(NamedTuple):
 
 
 class NormBlock(NamedTuple):
+    owner: Any
     source: Term
     norm: Norm
     order: Order | None  # The result's. None once it has been reshaped.
-    scales: tuple[Term, ...] = ()
-    gain: float = 1.0
-    shift: Term | None = None
+    affine: tuple[tuple[str, Term | float], ...] = ()  # Each "mul" and "add", in order.
     residual: Term | None = None
     activation: Any = None
     moves: tuple[Node, ...] = ()  # The rearrangements between the norm and the result.
 
     @property
-    def terms(self) -> list[Term]:
-        return [term for term in (self.source, *self.scales, self.shift, self.residual) if term]
+    def coefficients(self) -> list[Term]:
+        return [term for _, term in self.affine if isinstance(term, Term)]
+
+    def then(self, kind: str, term: Term | float) -> "NormBlock":
+        return self._replace(affine=(*self.affine, (kind, term)))
 
     @property
     def is_plain_input(self) -> bool:
@@ -58,9 +60,9 @@ def _before_widening(node: Node, dtype: Any) -> Node:
     return node.inputs[0] if widens and node.inputs[0].dtype == dtype else node
 
 
-def _begin(source: Node, norm: Norm) -> NormBlock:
+def _begin(step: Node, source: Node, norm: Norm) -> NormBlock:
     order = CHANNELS_LAST if norm.channels_last else tuple(range(len(source.shape)))
-    return NormBlock(Term(source, order), norm, order)
+    return NormBlock(step.owner, Term(source, order), norm, order)
 
 
 def _up_to(node: Node, dtype: Any, terms: int) -> NormBlock | None:
@@ -68,11 +70,9 @@ def _up_to(node: Node, dtype: Any, terms: int) -> NormBlock | None:
     if node.value is not None or node.dtype not in (dtype, torch.float32):
         return None
     if node.kind == "norm":
-        source, scale, shift = node.inputs
-        scales = (Term(scale, None),) if scale else ()
-        return _begin(source, node.setting)._replace(
-            scales=scales, shift=shift and Term(shift, None)
-        )
+        source, *own = node.inputs
+        affine = tuple((k, Term(n, None)) for k, n in zip(("mul", "add"), own, strict=True) if n)
+        return _begin(node, source, node.setting)._replace(affine=affine)
     if node.kind in ("add", "mul"):
         return _with_term(node, dtype, terms - 1) if terms else None
     if node.kind == "div":
@@ -97,17 +97,17 @@ def _with_term(node: Node, dtype: Any, terms: int) -> NormBlock | None:
         block = _up_to(first, dtype, terms)
         if block is None or block.activation or block.residual or block.order is None:
             continue
-        term = other and Term(other, block.order)
-        if node.kind == "mul" and not block.shift:
-            if term is None:
-                return block._replace(gain=block.gain * node.setting)
-            return block._replace(scales=(*block.scales, term))
-        if node.kind == "add" and term is None and node.setting == 0:
-            return block
-        if node.kind == "add" and term and not block.shift:
-            return block._replace(shift=term)
-        if node.kind == "add" and term and other.shape == node.shape:
-            return block._replace(residual=term)
+        if other is None:
+            return (
+                block
+                if (node.kind, node.setting) == ("add", 0)
+                else block.then(node.kind, node.setting)
+            )
+        # After a scale for each position, what is added is its shift.
+        is_modulated = any(term.node.shape == node.shape for term in block.coefficients)
+        if node.kind == "add" and other.shape == node.shape and not is_modulated:
+            return block._replace(residual=Term(other, block.order))
+        return block.then(node.kind, Term(other, block.order))
     return None
 
 
@@ -116,7 +116,7 @@ def _root_mean_square(x: Node, factor: Node) -> NormBlock | None:
     chain = _chain(factor, "rsqrt", "add", "mean", "square")
     if not chain or chain[1].setting is None or not _is_same(x, chain[3].inputs[0]):
         return None
-    return _begin(x, Norm("rms", chain[1].setting, None, chain[2].setting))
+    return _begin(factor, x, Norm("rms", chain[1].setting, None, chain[2].setting))
 
 
 def _over_length(x: Node, length: Node | None) -> NormBlock | None:
@@ -126,7 +126,7 @@ def _over_length(x: Node, length: Node | None) -> NormBlock | None:
     chain = length and _chain(length, "clamp", "length")
     if not chain or not _is_same(x, chain[1].inputs[0]):
         return None
-    return _begin(x, Norm("l2", chain[0].setting, None, chain[1].setting))
+    return _begin(chain[0], x, Norm("l2", chain[0].setting, None, chain[1].setting))
 
 
 def _chain(node: Node, *kinds: str) -> list[Node] | None:

@@ -27,6 +27,7 @@ class Digit(NamedTuple):
 
 class Shuffle(NamedTuple):
     block: ConvBlock
+    base: Node  # The earliest node of which the result is only a reshape. A view may hold it.
     channels: Digit
     places: tuple[Digit, ...]  # For depth, height and width.
 
@@ -43,6 +44,11 @@ def match_shuffle(node: Node) -> Shuffle | None:
     if not node.is_pending("reshape") or len(node.shape) != 5 or node.shape[1] < MIN_FILTERS:
         return None
     moves = [node]
+    while moves[-1].kind == "reshape" and (source := moves[-1].inputs[0]).users == 1:
+        if not source.is_pending("reshape", "permute"):
+            break
+        moves.append(source)
+    base = moves[-1]
     while (source := moves[-1].inputs[0]).has_one_reader:
         if not source.is_pending("reshape", "permute", "copy"):
             break
@@ -59,7 +65,7 @@ def match_shuffle(node: Node) -> Shuffle | None:
             axes = [axes[axis] for axis in move.setting]
         elif axes:
             axes = _regrouped(axes, move.shape)
-    return _as_shuffle(block, whole, list(map(_merged, axes))) if axes else None
+    return _as_shuffle(block, base, whole, list(map(_merged, axes))) if axes else None
 
 
 def _regrouped(axes: list[list[Digit]], shape: tuple[int, ...]) -> list[list[Digit]] | None:
@@ -88,7 +94,7 @@ def _merged(digits: list[Digit]) -> list[Digit]:
 
 
 def _as_shuffle(
-    block: ConvBlock, before: list[list[Digit]], after: list[list[Digit]]
+    block: ConvBlock, base: Node, before: list[list[Digit]], after: list[list[Digit]]
 ) -> Shuffle | None:
     """Each axis must keep its own digit, and may gain a last one from the channels."""
     if after[0] != before[0] or [digit.axis for digit in after[1]] != [1]:
@@ -100,4 +106,4 @@ def _as_shuffle(
             return None
         places += gained
     is_shuffle = math.prod(digit.size for digit in places) > 1
-    return Shuffle(block, after[1][0], tuple(places)) if is_shuffle else None
+    return Shuffle(block, base, after[1][0], tuple(places)) if is_shuffle else None
