@@ -3,6 +3,7 @@
 The videos span several chunks, because a single frame passes even with a broken cache.
 """
 
+import collections
 import copy
 import functools
 from typing import NamedTuple
@@ -159,3 +160,14 @@ def pytorchs_convolutions(function):
     transposed = 6
     shapes = [call.shapes()[1] for call in calls if not call.concrete_inputs()[transposed]]
     return result, [shape for shape in shapes if len(shape) == 5]
+
+
+def left_to_pytorch(function):
+    """The result, and how many norms, convolutions of any kind and paddings PyTorch ran for it."""
+    with torch.profiler.profile() as profile:
+        result = function()
+    events = profile.profiler.kineto_results.events()
+    counts = collections.Counter(event.name().removeprefix("aten::") for event in events)
+    norms = "group_norm instance_norm layer_norm linalg_vector_norm rsqrt"
+    kinds = norms.split(), ["_convolution"], ["pad"]
+    return result, tuple(sum(counts[name] for name in names) for names in kinds)

@@ -1,6 +1,5 @@
 """`voxconv.torch.accelerate`, on real models' classes and on awkward ones."""
 
-import collections
 import copy
 import functools
 import gc
@@ -23,6 +22,7 @@ from pytorch.models import (
     build,
     distance,
     in_float64,
+    left_to_pytorch,
     original_result,
     pytorchs_convolutions,
     run,
@@ -60,16 +60,13 @@ def test_the_profiler_does_see_pytorchs_convolutions():
 
 
 @pytest.mark.needs("emulator")
-def test_a_vae_matches_with_its_convolutions_on_the_emulator():
-    model, x = build("wan21")
-    x = x[:, :, :5, :8, :8]
-    assert_runs_on_voxconv(accelerate(copy.deepcopy(model), backend="emulator"), model, x)
-
-
-def pytorchs_operators(function):
-    with torch.profiler.profile() as profile:
-        function()
-    return collections.Counter(event.name() for event in profile.profiler.kineto_results.events())
+@pytest.mark.parametrize(("name", "frames"), [("wan21", 5), ("segresnet", 8), ("unet", 8)])
+def test_a_model_matches_with_its_blocks_on_the_emulator(name, frames):
+    original, x = build(name)
+    model, x = accelerate(copy.deepcopy(original), backend="emulator"), x[:, :, :frames, :8, :8]
+    result, left = left_to_pytorch(lambda: run(model, x))
+    assert left == (0, 0, 0)
+    assert_as_accurate(result, run(original, x), in_float64(original, x))
 
 
 # Of norms, convolutions of any kind, and paddings. The norms are those of attention, on three axes.
@@ -80,14 +77,17 @@ LEFT = {"wan22": (0, 0, 12), "hunyuan": (2, 0, 0), "cogvideox": (0, 0, 6), "cosm
 @pytest.mark.parametrize("name", RECIPES)
 def test_how_much_each_model_leaves_to_pytorch(name):
     model, x = build(name)
-    counts = pytorchs_operators(lambda: run(accelerate(model), x))
-    norms = "group_norm instance_norm layer_norm linalg_vector_norm rsqrt"
-    left = [
-        sum(counts[f"aten::{name}"] for name in names.split())
-        for names in (norms, "convolution", "pad")
-    ]
-    assert tuple(left) == LEFT.get(name, (0, 0, 0))
-    assert counts["voxconv::conv3d"] > 0
+    assert left_to_pytorch(lambda: run(model, x))[1][1] > 0
+    assert left_to_pytorch(lambda: run(accelerate(model), x))[1] == LEFT.get(name, (0, 0, 0))
+
+
+def test_our_calls_have_names_in_a_profile():
+    model, x = build("segresnet")
+    prepared = voxconv.prepare(torch.ones(2, 1, 1, 1, 1), transposed=True)
+    with torch.profiler.profile() as profile:
+        run(accelerate(model), x), voxconv.norm(x, "rms"), prepared(x)
+    names = {event.name() for event in profile.profiler.kineto_results.events()}
+    assert names >= {f"voxconv::{n}" for n in ("conv3d", "trilinear", "norm", "conv_transpose3d")}
 
 
 @pytest.mark.parametrize("name", ["wan21", "cogvideox", "dynunet"])
@@ -360,8 +360,8 @@ def test_autocast_and_inference_mode_are_followed(name):
     original, x = build(name)
     model = accelerate(copy.deepcopy(original))
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
-        (result, left), theirs = pytorchs_convolutions(lambda: run(model, x)), run(original, x)
-    assert (left, result.dtype) == ([], theirs.dtype)
+        (result, left), theirs = left_to_pytorch(lambda: run(model, x)), run(original, x)
+    assert (left, result.dtype) == (LEFT.get(name, (0, 0, 0)), theirs.dtype)
     assert_as_accurate(result, theirs, original_result(name, torch.float64))
 
 

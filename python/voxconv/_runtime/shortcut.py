@@ -17,7 +17,7 @@ from voxconv._ops import Operands
 from voxconv._ops.operands import OPERAND_NAMES
 from voxconv._runtime.call import Call
 
-CAPACITY = 256
+CAPACITY = 1024
 _READ = [(index, name) for index, name in enumerate(OPERAND_NAMES) if name != "out"]
 
 

@@ -1,5 +1,6 @@
 """A convolution's stride and padding, and the padding before it that it can take over."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -66,6 +67,7 @@ class Geometry(NamedTuple):
         sides = sides_of(conv._reversed_padding_repeated_twice)
         return cls(plain.stride, sides, plain.dilation, plain.groups, _three(conv.padding_mode))
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019
     def after(self, padding: Sides, mode: str) -> "Geometry | None":
         """What does the same as that padding followed by this convolution. None if nothing does."""
         mode = "zeros" if mode == "constant" else mode

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
 
 from voxconv._ops import Keywords, Operands
 from voxconv._runtime.dispatch import dispatch
@@ -48,7 +48,13 @@ class Runner(Attachment):
         if _is_deferring(conv):
             return own(conv, *arguments, **keywords)
         if own is _PYTORCHS and torch.nn.functional.conv3d is torch.conv3d:
-            return self._conv_forward(*arguments, **keywords)
+            if (
+                torch.compiler.is_compiling()
+                or type(_get_current_function_mode()) is not Interception
+            ):
+                return self._conv_forward(*arguments, **keywords)
+            with _pop_mode_temporarily():  # Under a mode, a call takes the dispatcher's long way.
+                return self._conv_forward(*arguments, **keywords)
         with Interception(self):
             return own(conv, *arguments, **keywords)
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch.utils._pytree import tree_map
 
+from voxconv.torch._fusion.calls import tensors_in
 from voxconv.torch._fusion.scope import Scope, open_session
-from voxconv.torch._fusion.session import tensors_in
 
 Values = dict[int, Any]  # By their numbers in the graph.
 
@@ -77,7 +77,7 @@ class Attributes:
             if before is self or not _are_identical(value, before):
                 if session := open_session():
                     with torch._C.DisableTorchFunction():
-                        session.expose(list(tensors_in([value])))
+                        session.expose(tensors_in([value]))
                 module.setattr(name, value)
 
 

@@ -1,11 +1,13 @@
 """Finds whole blocks in a model, by putting off its operations until a value is needed.
 
     recognise/   from a call of one of PyTorch's functions to a step that we know
+    calls.py     which calls are put off, and what their results will be like
     graph.py     the steps that are pending, as nodes
     rules/       which nodes make one call of ours
     evaluate.py  makes that call, or else does the step in PyTorch
     session.py   records steps, and knows when each value must become real
 
 There are two front ends. eager.py watches a running model for `accelerate`, within the scopes of
-scope.py. traced.py does the same while `torch.compile` traces a graph.
+scope.py, and has cache.py and forecasts.py for its calls. traced.py does the same while
+`torch.compile` traces a graph.
 """

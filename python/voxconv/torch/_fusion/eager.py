@@ -15,21 +15,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
-from voxconv.torch._eligibility import is_monai_tensor
-from voxconv.torch._fusion.forecasts import forecast
-from voxconv.torch._fusion.graph import Node, Step
-from voxconv.torch._fusion.recognise import DESCRIPTIONS, RECOGNISERS
-from voxconv.torch._fusion.session import (
-    Declined,
-    Forecast,
-    Invocation,
-    Pending,
-    Session,
-    Span,
-    overlap,
-    pending_of,
-    tensors_in,
-)
+from voxconv.torch._fusion.cache import cached_match
+from voxconv.torch._fusion.calls import UNKNOWN, Declined, Forecast, Match, tensors_in
+from voxconv.torch._fusion.graph import Node
+from voxconv.torch._fusion.recognise import DESCRIPTIONS, RECOGNISERS, only_reads
+from voxconv.torch._fusion.session import Pending, Session, Span, overlap, pending_of
 from voxconv.torch._launch import PYTORCH, Outcome
 
 # After one of these, the memory can be written in ways that we do not see.
@@ -66,7 +56,7 @@ def _run_outside(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any
     with torch._C.DisableTorchFunction():
         if function in DESCRIPTIONS:
             return function(*arguments, **keywords)
-        _expose_in_their_sessions(list(tensors_in((arguments, keywords))))
+        _expose_in_their_sessions(tensors_in((arguments, keywords)))
     return function(*arguments, **keywords)
 
 
@@ -113,30 +103,33 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
             describes = function in DESCRIPTIONS
             if describes and type(arguments[0]) in PLAIN:
                 return function(*arguments, **keywords)
-            tensors, outcome = list(tensors_in((arguments, keywords))), Declined()
-            if function in RECOGNISERS:
-                outcome = self._record(Invocation(function, arguments, keywords), tensors)
-                if type(outcome) is not Declined:
-                    return outcome
+            known = function in RECOGNISERS
+            outcome = self._record(function, arguments, keywords) if known else UNKNOWN
+            if type(outcome) is not Declined:
+                return outcome
+            tensors = tensors_in((arguments, keywords))
             if not describes:
-                self._prepare_for(function, arguments, tensors, outcome.may_write)
+                writes = outcome.may_write and not only_reads(function, keywords)
+                self._prepare_for(function, arguments, tensors, writes)
         start = time.perf_counter()
         result = function(*arguments, **keywords)
         if type(result) is Tensor and tensors and result.dim() >= 2:
             self._count(function.__name__, tensors[0], result, outcome.reason, start)
         return result
 
-    def _record(self, call: Invocation, tensors: list[Any]) -> Any:
-        for tensor in tensors:
-            if type(tensor) not in PLAIN and not is_monai_tensor(tensor):
-                return Declined(f"a {type(tensor).__name__} may have its own operators")
+    def _record(self, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
         if reason := self.why_not_now():
             return Declined(reason)
+        tensors: list[Any] = []
         with self._lock:
-            result = self.record(call.function, call)
-        if self.monai_tensor is None and type(result) is not Declined:
-            self.monai_tensor = next(filter(is_monai_tensor, tensors), None)
-        return result
+            match = cached_match(
+                function, arguments, keywords, self.owner.settings.backend, tensors
+            )
+            if not isinstance(match, Match):
+                return tensors[0] if match is None else match
+            if reason := self._why_not(match, tensors):
+                return Declined(reason)
+            return self.record(match, tensors)
 
     def _prepare_for(self, function: Any, arguments: Any, tensors: list[Any], writes: bool) -> None:
         _expose_in_their_sessions([t for t in tensors if type(t) is Deferred and self._is_alien(t)])
@@ -159,9 +152,13 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
         pending = pending_of(tensor)
         return pending is not None and pending.session is not self
 
-    def why_not(self, step: Step, tensors: list[Any]) -> str | None:
-        if any(map(self._is_alien, tensors)):
-            return "an operand is another thread's"
+    def _why_not(self, match: Match, tensors: list[Any]) -> str | None:
+        for tensor in tensors:
+            if type(tensor) is Deferred:
+                if tensor._pending.session is not self:
+                    return "an operand is another thread's"
+            elif type(tensor) not in PLAIN and self.monai_tensor is None:
+                self.monai_tensor = tensor
         if self._escaped:
             spans = [self.span_of(tensor) for tensor in tensors if type(tensor) is not Deferred]
             if any(overlap(span, other) for span in spans for other in self._escaped):
@@ -170,14 +167,11 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
             stream = torch.cuda.current_stream(device := tensors[0].device)
             if self._streams.setdefault(device, stream) != stream:
                 return "the stream was switched within the model"
-        if step.kind in ("conv", "norm"):
+        if match.steps[0].kind in ("conv", "norm"):
             if (scope := self.owner) not in self._covered:
                 self._covered[scope] = scope.covers_its_calls()
             return None if self._covered[scope] else "it may be in a module that is not accelerated"
         return None
-
-    def forecast(self, call: Invocation, step: Step) -> list[Forecast] | None:
-        return forecast(call, step)
 
     def leaf(self, tensor: Any) -> Any:
         """It keeps the memory, even if a hook gives the parameter other memory."""

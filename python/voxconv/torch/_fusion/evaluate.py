@@ -176,7 +176,7 @@ def _as_call(node: Node, block: ConvBlock, channels_last: bool) -> Block:
         result_channels_last=channels_last, upsample=block.upsample, norms=tuple(norms),
         transposed=output_padding is not None, output_padding=output_padding or 0,
     )  # fmt: skip
-    own_padding = own_geometry.after_history(sum(each.shape[FRAMES] for each in frames))
+    own_padding = own_geometry.after_history(int(sum(each.shape[FRAMES] for each in frames)))
     taken_in = {
         "norm": any(norms),
         "join": len(parts) > 1,
@@ -242,6 +242,8 @@ def _coarse_blocks(block: NormBlock) -> dict[Node, ConvBlock]:
     """A norm repeats its scale and shift as need be. So if all that varies in them is a pointwise
     convolution of something upsampled, that can be computed small."""
     nodes = [t.node for t in block.coefficients if t.order and _varies_in_space(t)]
+    if not nodes:
+        return {}
     found = {node: conv for node in nodes if (conv := match_conv(node)) and conv.is_pointwise}
     factors = {conv.upsample for conv in found.values()}
     is_alike = len(found) == len(nodes) and all(
@@ -274,19 +276,22 @@ def _part(block: NormBlock) -> Part[Any]:
     """All of its products and sums come to one scale and one shift, in float32."""
     x, coarse = _term(block.source), _coarse_blocks(block)
     is_direct = [kind for kind, _ in block.affine] in (["mul"], ["add"], ["mul", "add"])
-    scale = shift = None
+    scale: Any = None
+    shift: Any = None
     for kind, term in block.affine:
-        if not isinstance(term, Term):
-            value = x.new_full((1,) * 5, term, dtype=torch.float32)
-        elif term.node in coarse:
-            value = _convolve_coarsely(term.node, coarse[term.node])
-        else:
-            value = _term(term)
-        if not is_direct or value.dtype not in (x.dtype, torch.float32):
-            value = value.float().view(1, -1, 1, 1, 1) if value.dim() == 1 else value.float()
+        value: Any = term
+        if isinstance(term, Term):
+            is_coarse = term.node in coarse
+            value = _convolve_coarsely(term.node, coarse[term.node]) if is_coarse else _term(term)
+            if not is_direct or value.dtype not in (x.dtype, torch.float32):
+                value = value.float().view(1, -1, 1, 1, 1) if value.dim() == 1 else value.float()
         if kind == "add":
             shift = value if shift is None else shift + value
         else:
             scale = value if scale is None else scale * value
             shift = None if shift is None else shift * value
-    return Part(x, scale, shift)
+
+    def as_tensor(value: Any) -> Any:
+        return x.new_full((1,) * 5, value, dtype=torch.float32) if type(value) is float else value
+
+    return Part(x, as_tensor(scale), as_tensor(shift))

@@ -1,7 +1,7 @@
 """Finds the layouts of a call's results, by making it on tensors that have no values."""
 
 import contextlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,42 +11,15 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
 from voxconv._arrays.tensor import packed_strides
+from voxconv.torch._fusion.calls import Forecast, Invocation
 from voxconv.torch._fusion.graph import Layout, Step, storage_of
-from voxconv.torch._fusion.session import Forecast, Invocation
-
-CAPACITY = 8192
-_known: dict[Hashable, list[Forecast] | None] = {}
 
 
 def forecast(call: Invocation, step: Step) -> list[Forecast] | None:
-    device = step.inputs[0].device
-    autocast = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
-    key = call.function, _frozen(call.arguments), _frozen(call.keywords.items()), device, autocast
-    try:
-        return _known[key]
-    except KeyError:
-        if len(_known) >= CAPACITY:
-            _known.clear()
-        return _known.setdefault(key, _try(call, step, device if autocast else None))
-    except TypeError:  # An argument cannot be hashed.
-        return None
-
-
-def _frozen(values: Any) -> tuple[Any, ...]:
-    return tuple([_frozen_one(value) for value in values])
-
-
-def _frozen_one(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.shape, value.stride(), value.dtype
-    if isinstance(value, tuple | list):
-        return _frozen(value)
-    return (slice, value.start, value.stop, value.step) if type(value) is slice else value
-
-
-def _try(call: Invocation, step: Step, autocast_device: Any) -> list[Forecast] | None:
     """Autocast passes over meta tensors. Fake ones claim a device, but are slower."""
     blanks: dict[int, Any] = {}
+    device = step.inputs[0].device
+    autocast_device = device if torch.is_autocast_enabled(device.type) else None
 
     def blank(tensor: Any) -> Any:
         shape, strides, dtype = Layout.of(tensor)

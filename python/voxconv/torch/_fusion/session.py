@@ -11,50 +11,18 @@ A front end says what a stand-in is, and how a real tensor takes its place.
 import abc
 import contextlib
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from voxconv.torch._eligibility import DTYPES, why_not_these
+from voxconv.torch._fusion.calls import PROMOTING, Declined, Forecast, Match
 from voxconv.torch._fusion.evaluate import evaluate_alone, evaluate_sources
-from voxconv.torch._fusion.graph import REARRANGEMENTS, Layout, Node, Step, cast_to, reshape_to
-from voxconv.torch._fusion.recognise import RECOGNISERS
+from voxconv.torch._fusion.graph import Layout, Node, Step, cast_to
 from voxconv.torch._fusion.rules import rewritten
 
 MAX_DEPTH = 32  # Of a pending chain. No block is nearly so long.
-# These may begin a block. Other steps are put off only where they go on from one that is.
-BEGINNINGS = {"conv", "norm", "square", "length", "cast", "pad", "repeat", "join", "frames"}
-BEGINNINGS |= {"upsample", "trilinear"}
-OF_ANY_RANK = REARRANGEMENTS | {"stack"}
-PROMOTING = {"add", "mul", "div"}
 
 Span = tuple[int, int]  # Of memory.
-
-
-class Invocation(NamedTuple):
-    function: Any
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
-
-
-class Declined(NamedTuple):
-    """Why a call must run as it is."""
-
-    reason: str = "there is no rule for it"
-    may_write: bool = True
-
-
-UNKNOWN_ARGUMENTS = Declined("there is no rule for it with these arguments")
-
-
-class Forecast(NamedTuple):
-    """What one of a call's results would be in PyTorch."""
-
-    layout: Layout
-    is_view: bool  # Of the first input.
-    stand_in: Any = None  # If the front end has one already.
 
 
 class Pending:
@@ -74,18 +42,6 @@ def pending_of(tensor: Any) -> Pending | None:
     return pending
 
 
-def tensors_in(values: Iterable[Any]) -> Iterator[Any]:
-    for item in values:
-        if isinstance(item, Tensor):
-            yield item
-        elif isinstance(item, tuple | list):
-            yield from tensors_in(item)
-        elif isinstance(item, dict):
-            yield from tensors_in(item.values())
-        elif isinstance(item, slice):
-            yield from tensors_in((item.start, item.stop, item.step))
-
-
 class Session(abc.ABC):
     def __init__(self) -> None:
         self._stand_ins: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -94,14 +50,6 @@ class Session(abc.ABC):
     @abc.abstractmethod
     def owner(self) -> Any:
         """That of the steps that are recorded now."""
-
-    @abc.abstractmethod
-    def why_not(self, step: Step, tensors: list[Any]) -> str | None:
-        """The front end's own reasons to leave a step to PyTorch."""
-
-    @abc.abstractmethod
-    def forecast(self, call: Invocation, step: Step) -> list[Forecast] | None:
-        """None if PyTorch would refuse the call."""
 
     @abc.abstractmethod
     def stand_in(self, forecast: Forecast, device: Any) -> Any: ...
@@ -117,58 +65,24 @@ class Session(abc.ABC):
     def computing(self) -> contextlib.AbstractContextManager[Any]:
         """Values are computed within this, which turns autocast off."""
 
-    def record(self, key: Any, call: Invocation) -> Any:
-        """The call's result, or a `Declined`. `key` is its function in the table."""
-        try:
-            found = RECOGNISERS[key](*call.arguments, **call.keywords)
-        except (TypeError, AttributeError, IndexError):  # Arguments that it does not know.
-            found = None
-        if isinstance(found, Tensor):
-            return found
-        if found is None:
-            return UNKNOWN_ARGUMENTS
-        steps = found if isinstance(found, list) else [found]
-        first = steps[0]
-        if reason := self._why_not(first):
-            return Declined(reason, first.in_place)
-        if (forecasts := self.forecast(call, first)) is None or len(forecasts) != len(steps):
-            return Declined("its arguments are wrong")
-        results = list(map(self._put_off, steps, forecasts))
-        return tuple(results) if isinstance(found, list) else results[0]
-
-    def _why_not(self, step: Step) -> str | None:
-        first, tensors = step.inputs[0], [each for each in step.inputs if each is not None]
-        if first is None or not all(isinstance(each, Tensor) for each in tensors):
-            return UNKNOWN_ARGUMENTS.reason
-        if step.kind not in BEGINNINGS and not any(map(pending_of, tensors)):
-            return "nothing before it is ours"
-        if reason := self.why_not(step, tensors):
-            return reason
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            return "gradients are needed; call it under torch.no_grad()"
+    def record(self, match: Match, tensors: list[Any]) -> Any:
+        """The result of a call with these tensors, or a `Declined`."""
+        if match.has_several:
+            pairs = zip(match.steps, match.forecasts, strict=True)
+            return tuple(self._put_off(step, forecast, tensors) for step, forecast in pairs)
+        (step,), (forecast,) = match.steps, match.forecasts
         if step.in_place:
-            own = pending_of(first)
+            own = pending_of(tensors[step.inputs[0]])
             if not own or own.base is not None or any(view() is not None for view in own.views):
-                return "it writes to memory that others see"
-        rank = max(t.dim() for t in tensors) if step.kind in PROMOTING else first.dim()
-        if rank not in (4, 5) and step.kind not in OF_ANY_RANK:
-            return "it is not on volumes or frames"
-        may_mix = step.kind in PROMOTING or torch._C._is_any_autocast_enabled()
-        if reason := why_not_these(tensors, self.owner.settings.backend, may_mix):
-            return reason
-        if step.kind == "cast" and step.setting not in DTYPES:
-            return f"voxconv does not compute in {step.setting}"
-        if any(0 in tensor.shape or tensor.is_neg() for tensor in tensors):
-            return "an operand is empty, or lazily negated"
-        return None
+                return Declined("it writes to memory that others see")
+        return self._put_off(step, forecast, tensors)
 
-    def _put_off(self, step: Step, forecast: Forecast) -> Any:
-        first, layout = step.inputs[0], forecast.layout
+    def _put_off(self, step: Step, forecast: Forecast, tensors: list[Any]) -> Any:
+        first, layout = tensors[step.inputs[0]], forecast.layout
         if 0 in layout.shape:
             return torch.empty(layout.shape, dtype=layout.dtype, device=first.device)
-        if step.kind == "reshape":
-            step = step._replace(replay=reshape_to(layout.shape).replay)
-        node = rewritten(Node(step, self._inputs_of(step, layout.dtype), layout, self.owner))
+        inputs = self._inputs_of(step, tensors, layout.dtype)
+        node = rewritten(Node(step, inputs, layout, self.owner))
         if step.in_place and any(each and each.dtype != layout.dtype for each in node.inputs):
             node = Node(cast_to(layout.dtype), (self._promoted(node),), layout, self.owner)
         is_deep = node.depth > MAX_DEPTH and node.measure_depth(set()) > MAX_DEPTH
@@ -200,13 +114,17 @@ class Session(abc.ABC):
         """In place, a sum of two dtypes is rounded to the first's. Otherwise it is float32."""
         return Node(node.step, node.inputs, node.layout._replace(dtype=torch.float32), node.owner)
 
-    def _inputs_of(self, step: Step, dtype: Any) -> tuple[Node | None, ...]:
+    def _inputs_of(self, step: Step, tensors: list[Any], dtype: Any) -> tuple[Node | None, ...]:
         """With the casts that autocast would make, which the result's dtype shows."""
-        nodes = [
-            None if t is None else own.node if (own := pending_of(t)) else Node.of(self.leaf(t))
-            for t in step.inputs
-        ]
-        casts = step.kind == "conv" or step.inputs[0].dtype != dtype
+        nodes: list[Any] = []
+        for place in step.inputs:
+            if place is None:
+                nodes.append(None)
+            elif own := tensors[place].__dict__.get("_pending"):
+                nodes.append(own.node)
+            else:
+                nodes.append(Node.of(self.leaf(tensors[place])))
+        casts = step.kind == "conv" or nodes[0].dtype != dtype
         if casts and step.kind not in PROMOTING and step.kind != "cast":
             for index, node in enumerate(nodes):
                 if node and node.dtype != dtype:
@@ -222,12 +140,10 @@ class Session(abc.ABC):
             real = list(map(self._make_real, tensors))
             spans = list(map(self.span_of, real)) if may_write else []
             for tensor in list(self._stand_ins.values()) if may_write else ():
-                own = tensor._pending
-                # A view will be made from its base, and so sees any write to that.
-                if own.base is None and own.node.value is None:
-                    reads = map(self.span_of, own.node.reads())
+                if (node := tensor._pending.node).value is None:
+                    reads = map(self.span_of, node.reads())
                     if any(overlap(read, span) for read in reads for span in spans):
-                        evaluate_alone(own.node, as_declared=False)
+                        evaluate_alone(node, as_declared=False)
 
     def settle(self) -> None:
         """Makes every stand-in real, even if computing one of them fails."""

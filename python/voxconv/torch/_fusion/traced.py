@@ -14,9 +14,18 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from voxconv._runtime.dispatch import dispatch
+from voxconv.torch._fusion.calls import (
+    UNKNOWN,
+    Declined,
+    Forecast,
+    Invocation,
+    Match,
+    match_call,
+    tensors_in,
+)
 from voxconv.torch._fusion.graph import Layout, Step, storage_of
-from voxconv.torch._fusion.recognise import DESCRIPTIONS, RECOGNISERS
-from voxconv.torch._fusion.session import Declined, Forecast, Invocation, Session, Span, tensors_in
+from voxconv.torch._fusion.recognise import DESCRIPTIONS, RECOGNISERS, only_reads
+from voxconv.torch._fusion.session import Session, Span
 from voxconv.torch._geometry import example_value
 from voxconv.torch._launch import Block, Outcome, Settings, with_settings
 
@@ -47,16 +56,22 @@ class TracedSession(Session):
     owner = Compiler()
 
     def call(self, key: Any, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
-        call = Invocation(function, *self._replaced((arguments, keywords)))
-        outcome = self.record(key, call) if key in RECOGNISERS else Declined()
-        if type(outcome) is not Declined:
+        arguments, keywords = self._replaced((arguments, keywords))
+        call = Invocation(function, arguments, keywords, tensors_in((arguments, keywords)))
+        is_known = key in RECOGNISERS and all(map(_is_ordinary, call.tensors))
+        outcome = match_call(key, call, None, _trace) if is_known else UNKNOWN
+        if outcome is None:
+            return call.tensors[0]
+        outcome = self.record(outcome, call.tensors) if isinstance(outcome, Match) else outcome
+        if not isinstance(outcome, Declined):
             return outcome
         if key not in DESCRIPTIONS:
-            call = Invocation(function, *self.exposed(call[1:], outcome.may_write))
-        return function(*call.arguments, **call.keywords)
+            writes = outcome.may_write and not only_reads(key, keywords)
+            arguments, keywords = self.exposed((arguments, keywords), writes)
+        return function(*arguments, **keywords)
 
     def exposed(self, values: Any, may_write: bool = True) -> Any:
-        self.expose(list(tensors_in(self._replaced(values))), may_write)
+        self.expose(tensors_in(self._replaced(values)), may_write)
         return self._replaced(values)
 
     def _replaced(self, values: Any) -> Any:
@@ -64,23 +79,6 @@ class TracedSession(Session):
 
     def real(self, tensor: Any) -> Any:
         return tensor.__dict__.get("_replacement", tensor)
-
-    def why_not(self, step: Step, tensors: list[Any]) -> str | None:
-        if any(example_value(size) is None for tensor in tensors for size in tensor.shape):
-            return "a size depends on data"
-        is_plain = not any(hasattr(tensor, "__tensor_flatten__") for tensor in tensors)
-        return None if is_plain else "a tensor has its own operators"
-
-    def forecast(self, call: Invocation, step: Step) -> list[Forecast] | None:
-        first, results = step.inputs[0], call.function(*call.arguments, **call.keywords)
-        return [
-            Forecast(
-                Layout.of(result),
-                storage_of(result) == storage_of(first),
-                result.view_as(result) if result is first and not step.in_place else result,
-            )
-            for result in (results if isinstance(results, tuple | list) else [results])
-        ]
 
     def stand_in(self, forecast: Forecast, device: Any) -> Any:
         return forecast.stand_in
@@ -90,13 +88,37 @@ class TracedSession(Session):
         return value
 
     def span_of(self, tensor: Any) -> Span:
-        is_dense = tensor.layout == torch.strided and not hasattr(tensor, "__tensor_flatten__")
-        return (storage_of(tensor), storage_of(tensor) + 1) if is_dense else (0, 2**64)
+        return (storage_of(tensor), storage_of(tensor) + 1) if _is_dense(tensor) else (0, 2**64)
 
     @contextlib.contextmanager
     def computing(self) -> Iterator[None]:
         with torch.no_grad(), torch._C._DisableAutocast():
             yield
+
+
+def _is_dense(tensor: Any) -> bool:
+    return tensor.layout == torch.strided and not hasattr(tensor, "__tensor_flatten__")
+
+
+def _is_ordinary(tensor: Any) -> bool:
+    """The rules compare sizes, which they cannot do with one that depends on data."""
+    return _is_dense(tensor) and all(example_value(size) is not None for size in tensor.shape)
+
+
+def _trace(call: Invocation, step: Step) -> list[Forecast]:
+    first = step.inputs[0]
+    # It may yet be declined, and then must not have written to a real tensor.
+    if step.in_place:
+        return [Forecast(Layout.of(first), is_view=False)]
+    results = call.function(*call.arguments, **call.keywords)
+    return [
+        Forecast(
+            Layout.of(result),
+            storage_of(result) == storage_of(first),
+            result.view_as(result) if result is first else result,
+        )
+        for result in (results if isinstance(results, tuple | list) else [results])
+    ]
 
 
 def has_convolution(module: Any) -> bool:

@@ -6,6 +6,7 @@ mistakes, because the function itself is also tried, on tensors without values.
 """
 
 from voxconv.torch._fusion.recognise import arithmetic, layers, movements  # noqa: F401
+from voxconv.torch._fusion.recognise.readers import only_reads
 from voxconv.torch._fusion.recognise.table import DESCRIPTIONS, RECOGNISERS
 
-__all__ = ["DESCRIPTIONS", "RECOGNISERS"]
+__all__ = ["DESCRIPTIONS", "RECOGNISERS", "only_reads"]

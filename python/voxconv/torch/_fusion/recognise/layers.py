@@ -35,9 +35,9 @@ def _convolution(
     # A 2-D convolution is one over a single frame.
     idle = {"stride": 1, "dilation": 1}
     three: Any = {n: (idle.get(n, 0),) * (3 - rank) + (v or ()) for n, v in numbers.items()}
-    taps = (1,) * (3 - rank) + tuple(weight.shape[2:])
+    taps = (1,) * (3 - rank) + tuple(map(int, weight.shape[2:]))
     padding = named or three["padding"]
-    geometry = Geometry.of_call(taps, three["stride"], padding, three["dilation"], groups)
+    geometry = Geometry.of_call(taps, three["stride"], padding, three["dilation"], int(groups))
     setting = Convolution(geometry, rank, three.get("output_padding"))
     replay = functools.partial(function, groups=groups, **options)
     return Step("conv", tensors, setting, replay, format_of=(0, 1) * (input.dim() == rank + 2))

@@ -46,6 +46,6 @@ def integers(value: Any, count: int) -> tuple[int, ...] | None:
 def value_of(tensor: Any) -> float | None:
     """That of a single number, if it can be read without waiting for a GPU."""
     is_at_hand = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.is_cpu
-    is_real = is_at_hand and not tensor.is_complex() and tensor.numel() == 1
+    is_real = is_at_hand and not tensor.is_complex() and tensor.shape in ((), (1,))
     needs_gradient = is_real and tensor.requires_grad and torch.is_grad_enabled()
     return float(tensor.item()) if is_real and not needs_gradient else None

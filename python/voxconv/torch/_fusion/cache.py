@@ -1,0 +1,79 @@
+"""Remembers what `match_call` found, by all that it depends on."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxconv.torch._eligibility import is_monai_tensor
+from voxconv.torch._fusion.calls import Declined, Invocation, Match, match_call
+from voxconv.torch._fusion.forecasts import forecast
+from voxconv.torch._fusion.recognise.table import value_of
+
+CAPACITY = 1 << 14
+_PLAIN = (Tensor, torch.nn.Parameter)
+_known: dict[Any, Match | Declined | None] = {}
+
+
+def cached_match(
+    function: Any, arguments: Any, keywords: dict[str, Any], backend: str | None, tensors: list[Any]
+) -> Match | Declined | None:
+    """It also fills `tensors` with the call's, unless it declines."""
+    key: list[Any] = [function, backend, torch.is_grad_enabled()]
+    if torch._C._is_any_autocast_enabled():
+        key += (
+            torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d) for d in ("cpu", "cuda")
+        )
+    try:
+        _describe(arguments, key, tensors)
+        if keywords:
+            key += keywords
+            _describe(keywords.values(), key, tensors)
+        if len(tensors) > 1 and len(set(ids := list(map(id, tensors)))) < len(ids):
+            key += map(ids.index, ids)
+        return _known[frozen := tuple(key)]
+    except _Foreign as error:
+        return Declined(str(error))
+    except KeyError:
+        if len(_known) >= CAPACITY:
+            _known.clear()
+    except (TypeError, RuntimeError):
+        return Declined("an argument cannot be hashed, or a tensor is not dense")
+    call = Invocation(function, arguments, keywords, tensors)
+    return _known.setdefault(frozen, match_call(function, call, backend, forecast))
+
+
+class _Foreign(Exception):
+    pass
+
+
+def _describe(values: Any, key: list[Any], tensors: list[Any]) -> None:
+    """Types are in the key, because 1, 1.0 and True are equal, and [0, 1] indexes unlike (0, 1)."""
+    for value in values:
+        kind = type(value)
+        if kind is int or value is None:
+            key.append(value)
+        elif isinstance(value, Tensor):
+            tensors.append(value)
+            key.append(_describe_tensor(value))
+        elif isinstance(value, tuple | list):
+            key.append((kind, len(value)))
+            _describe(value, key, tensors)
+        elif kind is slice:
+            key.append(slice)
+            _describe((value.start, value.stop, value.step), key, tensors)
+        else:
+            key.append((kind, value.hex() if kind is float else value))
+
+
+def _describe_tensor(tensor: Any) -> tuple[Any, ...]:
+    if pending := tensor.__dict__.get("_pending"):
+        node = pending.node
+        return node.shape, node.strides, node.dtype, tensor.device
+    if type(tensor) not in _PLAIN and not is_monai_tensor(tensor):
+        raise _Foreign(f"a {type(tensor).__name__} may have its own operators")
+    shape = tensor.shape
+    # A recogniser may take a single number from a tensor, as it does the slope of a PReLU.
+    number = repr(value_of(tensor)) if shape in ((), (1,)) else None
+    flags = tensor.requires_grad, tensor.is_neg(), tensor.layout
+    return shape, tensor.stride(), tensor.dtype, tensor.device, flags, number
