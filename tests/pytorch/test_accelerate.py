@@ -267,9 +267,9 @@ def test_flops_are_counted_as_pytorch_counts_its_own():
 
 def test_a_model_that_cannot_gain_gets_a_warning_with_the_reason():
     for model, reason in (
-        (nn.Linear(2, 2), "no convolution"),
-        (nn.Sequential(nn.ReLU()), "no convolution"),
-        (torch.jit.script(nn.Linear(1, 1)), "no convolution"),
+        (nn.Linear(2, 2), "no 3-D convolution"),
+        (nn.Sequential(nn.ReLU()), "no 3-D convolution"),
+        (torch.jit.script(nn.Linear(1, 1)), "no 3-D convolution"),
     ):
         with pytest.warns(UserWarning, match=f"can do nothing for this model: .*{reason}"):
             accelerate(model)

@@ -123,6 +123,8 @@ STEPS = [
     lambda m, x, y: x.mul_(0.5),
     lambda m, x, y: x.neg_(),
     lambda m, x, y: x.sin(),
+    lambda m, x, y: F.max_pool3d(x, 3, 1, padding=1),
+    lambda m, x, y: F.avg_pool3d(x, (1, 3, 3), 1, (0, 1, 1)),
     lambda m, x, y: F.hardtanh(x, inplace=True),
     lambda m, x, y: torch.ops.aten.neg_.default(x),
     lambda m, x, y: (torch.batch_norm(x, None, None, m.g, m.g.abs(), True, 0.5, 1, False), x)[1],

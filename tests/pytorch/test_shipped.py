@@ -1,6 +1,7 @@
 """`accelerate` on models as people ship them: TorchScript, exported programs, and with wrappers."""
 
 import copy
+import functools
 import io
 import pickle
 import warnings
@@ -198,6 +199,13 @@ def test_a_part_that_is_compiled_later_gets_plain_tensors(how):
     torch.testing.assert_close(run(model, x), run(original, x))
     assert "fused: activation" in report(model)
     assert "a part is compiled" in report(model)
+
+
+def test_a_2d_convolution_is_taken_only_over_the_frames_of_a_volume():
+    with pytest.warns(UserWarning, match="only over a volume's frames"):
+        model = accelerate(nn.Sequential(nn.Flatten(0, -4), nn.Conv2d(2, 2, 3)))
+    for shape, left in (((3, 2, 4, 4), 1), ((1, 3, 2, 4, 4), 0)):
+        assert left_to_pytorch(functools.partial(run, model, torch.ones(shape)))[1] == (0, left, 0)
 
 
 def test_a_transformer_has_only_its_patch_embedding_changed():

@@ -68,7 +68,8 @@ void Trilinear::write(const Patch& patch, const NormOperands& operands, std::byt
   Doubling doubling{};
   doubling.first = patch.w.first / 2 - first;
   for (int k = 0; k < 4; ++k) {
-    const Patch line{patch.n, z.inputs[k / 2], p.inputs[k % 2], {first, end - first}, patch.c, true};
+    const Patch line{patch.n, z.inputs[k / 2], p.inputs[k % 2], {first, end - first}, patch.c,
+                     true};
     doubling.lines[k] = read(line, operands.input, problem_.input, lines_[k]);
     doubling.weights[k] = Neighbours::kWeights[k / 2] * Neighbours::kWeights[k % 2];
   }

@@ -55,8 +55,8 @@ inline void bind_kernels(nb::module_& module) {
   module.def(
       "launch_trilinear",
       [](const NormOp& op, const nb::dict& addresses, uintptr_t stream) {
-        const norm::Call call{op.problem, op.operands(addresses), {}, nullptr,
-                              reinterpret_cast<void*>(stream)};
+        const norm::Call call{
+            op.problem, op.operands(addresses), {}, nullptr, reinterpret_cast<void*>(stream)};
         const nb::gil_scoped_release released;
         norm::launch_trilinear(call);
       },

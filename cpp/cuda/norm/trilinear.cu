@@ -1,8 +1,8 @@
 // Trilinear doubling, with a residual.
 //
 // Along an axis, the outputs 2i - 1 and 2i lie between the inputs i - 1 and i, a quarter of the way
-// from each. So the 8 inputs at the corners of a cell give the 8 outputs within it, and a thread does
-// that for one vector of channels. A cell on the border has its outer corners clamped.
+// from each. So the 8 inputs at the corners of a cell give the 8 outputs within it, and a thread
+// does that for one vector of channels. A cell on the border has its outer corners clamped.
 #include "cuda/common/elements.cuh"
 #include "cuda/norm/norm.h"
 

@@ -1,5 +1,6 @@
 """Changes a model in place, and back."""
 
+import collections
 import warnings
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -8,8 +9,8 @@ import torch
 
 from voxconv._backends import find_backend
 from voxconv._scalars import flag
-from voxconv.torch._fusion.scope import Scope, scope_of
-from voxconv.torch._fusion.traced import has_convolution
+from voxconv.torch._fusion.scope import ALWAYS, NEVER, ON_VOLUMES, Scope, scope_of
+from voxconv.torch._fusion.traced import convolves_volumes
 from voxconv.torch._launch import Settings
 from voxconv.torch._runner import InterceptedForward, Runner, refuse_scripting, runner_of
 from voxconv.torch._script import ScriptedForward, Unsupported
@@ -51,8 +52,11 @@ def accelerate(
         find_backend(backend, None).describe()
     restore(model)
     obstacles = list(_attach(model, settings, fuse, is_within=False, seen=set()))
-    if not any(runner_of(module) or _has_convolution(module) for module in modules):
-        usual = "it has no convolution" if fuse else "it has no nn.Conv3d, and fuse is off"
+    if not any(
+        runner_of(each) or getattr(scope_of(each), "opens", 0) == ALWAYS for each in modules
+    ):
+        usual = "it has no 3-D convolution, and a 2-D one is taken only over a volume's frames"
+        usual = usual if fuse else "it has no nn.Conv3d, and fuse is off"
         _warn("voxconv can do nothing for this model", obstacles[0] if obstacles else usual)
     elif obstacles:
         _warn("voxconv leaves a part of this model as it is", obstacles[0])
@@ -96,18 +100,23 @@ def _attach(
     if isinstance(module, torch.jit.ScriptModule):
         yield from _attach_to_script(module, settings) if fuse else ()
         return
-    filters, matrices = _weight_counts(module)
-    opens = filters > MIN_CONVOLUTIONAL_SHARE * (filters + matrices) or (is_root and not matrices)
-    if fuse and (opens or is_within) and "_call_impl" not in own:
+    counts = _weight_counts(module)
+    filters, matrices = counts[4] + counts[5], counts[2]
+    fits = filters > MIN_CONVOLUTIONAL_SHARE * (filters + matrices) or (is_root and not matrices)
+    if fuse and (fits or is_within) and "_call_impl" not in own:
+        is_3d = counts[5] > 0 or (
+            isinstance(module, torch.fx.GraphModule) and convolves_volumes(module)
+        )
         # By itself, a plain nn.Conv3d has nothing to fuse.
-        module._call_impl = Scope(module, *settings, opens and not _is_plain_conv3d(module))
+        opens = NEVER if not fits or _is_plain_conv3d(module) else ALWAYS if is_3d else ON_VOLUMES
+        module._call_impl = Scope(module, *settings, opens)
     if isinstance(module, torch.nn.Conv3d) and "_conv_forward" not in own:
         module._conv_forward = Runner(module, *settings)
         module.__prepare_scriptable__ = refuse_scripting
         if not _is_plain_conv3d(module):
             module.forward = InterceptedForward(module, own.get("forward"))
     for child in module.children():
-        yield from _attach(child, settings, fuse, opens or is_within, seen)
+        yield from _attach(child, settings, fuse, fits or is_within, seen)
 
 
 def _is_plain_conv3d(module: Any) -> bool:
@@ -117,34 +126,35 @@ def _is_plain_conv3d(module: Any) -> bool:
 def _attach_to_script(module: Any, settings: Settings) -> Iterator[str]:
     if not module._c._has_method("forward"):
         yield "its TorchScript has no `forward`"
-    elif any(module.inlined_graph.findAllNodes(f"aten::{name}") for name in SCRIPTED_CONVOLUTIONS):
+        return
+    graph = module.inlined_graph
+    if found := [
+        node for name in SCRIPTED_CONVOLUTIONS for node in graph.findAllNodes(f"aten::{name}")
+    ]:
+        # Only its arguments tell the rank of a general convolution. A frozen module has no weights.
+        is_3d = any("3d" in node.kind() or _has_three_strides(node) for node in found)
         try:
-            module.__dict__["forward"] = ScriptedForward(Scope(module, *settings, opens=True))
+            scope = Scope(module, *settings, ALWAYS if is_3d else ON_VOLUMES)
+            module.__dict__["forward"] = ScriptedForward(scope)
         except Unsupported as error:
             yield f"its TorchScript has {error}, which voxconv cannot follow"
 
 
-def _weight_counts(module: Any) -> tuple[int, int]:
-    """The elements of its filters, and of its matrices. A lazy convolution counts as one."""
-    filters = matrices = 0
+def _has_three_strides(node: Any) -> bool:
+    stride = node.inputsAt(3)
+    return 3 in (stride.node().inputsSize(), len(stride.toIValue() or ()))
+
+
+def _weight_counts(module: Any) -> collections.Counter[int]:
+    """The elements of its tensors, by their rank. A lazy convolution counts as one."""
+    counts: collections.Counter[int] = collections.Counter()
     for part in module.modules():
         for tensor in (*part.parameters(recurse=False), *part.buffers(recurse=False)):
-            if torch.nn.parameter.is_lazy(tensor):
-                filters += isinstance(part, torch.nn.modules.conv._ConvNd)
-            elif tensor.dim() in (4, 5):
-                filters += tensor.numel()
-            elif tensor.dim() == 2:
-                matrices += tensor.numel()
-    return filters, matrices
-
-
-def _has_convolution(module: Any) -> bool:
-    """A functional one has no module, but it has a weight, or is a node of a graph."""
-    if (scope := scope_of(module)) is None or not scope.opens:
-        return False
-    if isinstance(module, torch.fx.GraphModule) and has_convolution(module):
-        return True
-    return isinstance(module, torch.jit.ScriptModule) or _weight_counts(module)[0] > 0
+            if not torch.nn.parameter.is_lazy(tensor):
+                counts[tensor.dim()] += tensor.numel()
+            elif isinstance(part, torch.nn.modules.conv._ConvNd):
+                counts[2 + len(part.kernel_size)] += 1
+    return counts
 
 
 def _warn(outcome: str, reason: str) -> None:

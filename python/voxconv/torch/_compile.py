@@ -8,7 +8,7 @@ from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 from torch._inductor import list_mode_options
 
-from voxconv.torch._fusion.traced import has_convolution, run_within_session
+from voxconv.torch._fusion.traced import convolves_volumes, run_within_session
 
 
 def compile_graph(
@@ -24,7 +24,7 @@ def compile_graph(
         return make_boxed_func(torch._inductor.compile(module, list(examples), settings))
 
     # AOTAutograd runs the graph to trace it, and so records our operators in place of its own.
-    if has_convolution(graph):
+    if convolves_volumes(graph):
         run_within_session(graph)
     backend = aot_autograd(fw_compiler=to_inductor)
     compiled: Callable[..., Any] = backend(graph, inputs)

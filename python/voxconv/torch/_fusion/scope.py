@@ -9,8 +9,12 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 from torch.utils._pytree import tree_map_only
 
+from voxconv.torch._fusion.calls import tensors_in
 from voxconv.torch._fusion.eager import EagerSession, why_not_defer
 from voxconv.torch._launch import Attachment
+
+# When a scope opens a session. Within another's, it only gives its name to what runs.
+ALWAYS, ON_VOLUMES, NEVER = "always", "on volumes", "never"
 
 _thread = threading.local()
 
@@ -26,10 +30,10 @@ class Scope(Attachment):
     """
 
     def __init__(
-        self, module: Any, backend: str | None, fast_math: bool, tune: bool, opens: bool
+        self, module: Any, backend: str | None, fast_math: bool, tune: bool, opens: str
     ) -> None:
         super().__init__(module, backend, fast_math, tune)
-        self.opens = opens  # Or else it only gives its name to what runs within another's session.
+        self.opens = opens
         self.unfused: set[str] = set()  # Why calls that began here were not fused.
         self.is_graph = isinstance(module, torch.fx.GraphModule | torch.jit.ScriptModule)
 
@@ -52,7 +56,7 @@ class Scope(Attachment):
                 return function(*arguments, **keywords)
             finally:
                 session.scopes.pop()
-        if not self.opens or not self.can_open():
+        if self.opens == NEVER or not self.can_open(arguments, keywords):
             return function(*arguments, **keywords)
         return self._open(function, arguments, keywords)
 
@@ -68,7 +72,9 @@ class Scope(Attachment):
             session.settle()
         return result if session.monai_tensor is None else _like(session.monai_tensor, result)
 
-    def can_open(self) -> bool:
+    def can_open(self, *given: Any) -> bool:
+        if self.opens == ON_VOLUMES and all(tensor.dim() != 5 for tensor in tensors_in(given)):
+            return False
         if reason := why_not_defer() or self._why_not_open():
             self.unfused.add(reason)
         return not reason

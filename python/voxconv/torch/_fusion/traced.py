@@ -121,10 +121,13 @@ def _trace(call: Invocation, step: Step) -> list[Forecast]:
     ]
 
 
-def has_convolution(module: Any) -> bool:
-    """Inductor does a graph without one as well as we would."""
-    names = (getattr(node.target, "__name__", "") for node in module.graph.nodes)
-    return any(name.lstrip("_").startswith("conv") for name in names)
+def convolves_volumes(module: Any) -> bool:
+    """Whether a graph has a convolution, and a tensor with five axes."""
+    nodes = list(module.graph.nodes)
+    names = [getattr(node.target, "__name__", "").lstrip("_") for node in nodes]
+    values = (node.meta.get("example_value", node.meta.get("val")) for node in nodes)
+    has_volume = any(isinstance(value, Tensor) and value.dim() == 5 for value in values)
+    return any(name.startswith("conv") and (has_volume or "3d" in name) for name in names)
 
 
 def run_within_session(module: Any) -> None:

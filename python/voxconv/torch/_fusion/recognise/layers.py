@@ -1,4 +1,4 @@
-"""Convolutions and norms."""
+"""Convolutions, norms and pools."""
 
 import functools
 from typing import Any, NamedTuple
@@ -191,3 +191,15 @@ def _batch_norm(
 @recognises(torch.batch_norm, aten.batch_norm.default)
 def _aten_batch_norm(input: Any, weight: Any, bias: Any, *rest: Any) -> Step | None:
     return _batch_norm(input, rest[0], rest[1], weight, bias, *rest[2:5])
+
+
+def _pool(function: Any, input: Any, *arguments: Any, **keywords: Any) -> Step | None:
+    """PyTorch does these, but on our channels-last values, which suit it better too."""
+    if input.dim() != 5 or keywords.get("return_indices"):
+        return None
+    name = function.__name__.partition(".")[0]
+    return Step(name, (input,), None, lambda x: function(x, *arguments, **keywords), format_of=(0,))
+
+
+for _function in (F.max_pool3d, F.avg_pool3d, aten.max_pool3d.default, aten.avg_pool3d.default):
+    recognises(_function)(functools.partial(_pool, _function))

@@ -1,5 +1,6 @@
 """A convolution, with what it can take in before and after it."""
 
+import math
 import operator
 from typing import Any, NamedTuple
 
@@ -8,9 +9,10 @@ import torch
 from voxconv.torch._fusion.graph import FRAMES, Node
 from voxconv.torch._fusion.rules.frames import repeats_frame, without_first_copies
 from voxconv.torch._fusion.rules.norms import NormBlock, match_norm
-from voxconv.torch._geometry import Geometry, fixed, in_depth
+from voxconv.torch._geometry import Geometry, example_value, fixed, in_depth
 
 NOT_UPSAMPLED = (1, 1, 1)
+FEW_WEIGHTS = 1 << 16
 
 
 class ConvBlock(NamedTuple):
@@ -58,9 +60,14 @@ def match_conv(node: Node) -> ConvBlock | None:
         setting = block.conv.setting
         is_bare = first is block.conv and setting.output_padding is None
         if node.kind == "batch_norm" and is_bare and len(node.shape) == setting.rank + 2:
-            # In float16, the scaled weights could leave its range.
-            return None if node.dtype == torch.float16 else block._replace(batch_norm=node)
+            return block._replace(batch_norm=node) if _gains_by_folding(first) else None
     return None
+
+
+def _gains_by_folding(conv: Node) -> bool:
+    """A batch norm scales the weights on every call. In float16, they could leave its range."""
+    weights, outputs = (math.prod(map(example_value, n.shape)) for n in (conv.inputs[1], conv))
+    return conv.dtype != torch.float16 and bool(weights <= max(outputs, FEW_WEIGHTS))
 
 
 def match_trilinear(node: Node) -> tuple[Node, Node | None] | None:
