@@ -112,8 +112,8 @@ stage_benchmark() {
   "${bench[@]}" --residual '*[!e]' '*[!g]e' || status=1
   "${bench[@]}" --contiguous --against pytorch '*_res*' || status=1
   "${bench[@]}" --against pytorch 'block*' || status=1
-  ! has diffusers || "${bench[@]}" --model wan21 || status=1
-  ! has monai || "${bench[@]}" --model dynunet || status=1
+  ! has diffusers || "${bench[@]}" --model wan21_decode --model hunyuan_decode || status=1
+  ! has monai || "${bench[@]}" --model dynunet --model segresnet || status=1
   "${bench[@]}" --residual --against pytorch '*_huge' || status=1
   return $status
 }

@@ -6,7 +6,11 @@ Host arrays give each operand an allocation of its own exact size, so a stray ac
 import sys
 from typing import Any
 
+import numpy as np
+
 import voxconv
+from voxconv._ops import Keywords, Operands
+from voxconv._runtime.path import run
 from voxconv._tools.layers import normal_arrays
 
 FUSED = {"padding_mode": "replicate", "activation": "silu"}
@@ -38,7 +42,7 @@ def main(backend: str) -> int:
         report = voxconv.check(output, *arrays, **options)
         print(f"{kernel:<32}{report}")
         failures += not report.ok
-    return int(failures + blocks(backend) > 0)
+    return int(failures + blocks(backend) + trilinear(backend) > 0)
 
 
 def blocks(backend: str) -> int:
@@ -54,6 +58,15 @@ def blocks(backend: str) -> int:
         print(f"{'block, ' + dtype:<32}{report}")
         failures += not report.ok
     return failures
+
+
+def trilinear(backend: str) -> int:
+    """A constant stays one, on whole vectors of channels and on a partial one."""
+    ones = np.moveaxis(np.ones((1, 2, 3, 5, 20), np.float16), -1, 1)
+    output = run(Keywords(backend=backend, convolves=False, trilinear=True), Operands(ones))
+    is_right = bool((output == 1).all())
+    print(f"{'trilinear':<32}{'ok' if is_right else 'wrong'}")
+    return not is_right
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def conv3d(
     # Spelled out for speed, and because torch.compile traces this function.
     keywords = Keywords._make((
         stride, padding, dilation, groups, padding_mode, alpha, activation, layout, out_dtype,
-        fast_math, backend, kernel, stream, None, upsample, False, 0, (None,), True,
+        fast_math, backend, kernel, stream, None, upsample, False, 0, (None,), True, False,
     ))  # fmt: skip
     return dispatch(keywords, Operands(input, weight, bias, history, residual, out))
 

@@ -7,6 +7,7 @@ from voxconv._cuda import launch as launch
 from voxconv._cuda import launch_experiment as launch_experiment
 from voxconv._cuda import launch_norm as launch_norm
 from voxconv._cuda import launch_statistics as launch_statistics
+from voxconv._cuda import launch_trilinear as launch_trilinear
 
 def configure(name: str, max_shared_bytes: int, reverse_order: bool) -> None: ...
 def map(name: str, origin: int, begin: int, end: int, writable: bool) -> int: ...

@@ -92,6 +92,36 @@ def test_every_exact_winograd_kernel_is_exact_on_partial_tiles(order, stride, mo
         assert_exact("cpu", *arrays, kernel=kernel, **options)
 
 
+@pytest.mark.parametrize("upsample", [1, 2])
+@pytest.mark.parametrize("padding", [(2, 0), (1, 1), (1, 0), (3, 2)], ids=str)
+@pytest.mark.parametrize("mode", ["zeros", "replicate", "reflect"])
+def test_only_idle_points_of_the_first_and_last_frames_are_skipped(mode, padding, upsample):
+    make, isa = Arrays("float32"), instruction_sets()[0].name
+    options = {"padding": (padding, 1, 1), "padding_mode": (mode, "zeros", "zeros")}
+    for depth, past, stride in itertools.product(range(1, 7), (0, 1), (1, 2)):
+        frames = depth * upsample
+        if frames + sum(padding) < 3 or (mode == "reflect" and (past or frames <= max(padding))):
+            continue
+        arrays = make(1, 5, depth, 2, 3), make(6, 5, 3, 3, 3)
+        history = make(1, 5, 1, 2 * upsample, 3 * upsample) if past else None
+        call = {**options, "history": history, "stride": (stride, 1, 1), "upsample": upsample}
+        for kernel in candidates(*arrays, fast_math=True, **call):
+            if kernel in (f"winograd_2x1x1_{isa}", f"winograd_2x2x2_{isa}"):
+                assert_exact("cpu", *arrays, kernel=kernel, **call)
+            elif kernel == f"winograd_4x1x1_{isa}":
+                assert_close("cpu", *arrays, kernel=kernel, fast_math=True, **call)
+
+
+def test_skipped_points_change_no_bit():
+    """Nothing is skipped in a tile of several samples."""
+    make = Arrays("float32", real=True)
+    input, weight = make(2, 9, 3, 4, 4), make(9, 9, 3, 3, 3)
+    options = {"padding": "causal", "padding_mode": "replicate"}
+    options["kernel"] = f"winograd_2x2x2_{instruction_sets()[0].name}"
+    alone, together = (voxconv.conv3d(x, weight, **options) for x in (input[:1], input))
+    assert alone.tobytes() == together[:1].tobytes()
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_fast_math_kernel_is_within_the_tolerance(dtype):
     make = Arrays(dtype, real=True)

@@ -258,7 +258,9 @@ def test_taking_a_pending_tensors_address_behind_our_back_is_an_error_and_no_cra
     model = Program(lambda m, x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(m.conv(x))))
     with pytest.raises(RuntimeError, match="data pointer"):
         accelerate(model)(volume())
-    assert accelerate(model, fuse=False)(volume()).shape == volume().shape
+    with pytest.warns(UserWarning, match="has no nn.Conv3d, and fuse is off"):
+        accelerate(model, fuse=False)
+    assert model(volume()).shape == volume().shape
 
 
 def test_two_threads_run_one_model_at_once():

@@ -145,13 +145,21 @@ def test_what_is_fused(name):
     assert sorted(notes_of(function).split("; ")) == sorted(expected.split("; "))
 
 
+def test_a_batch_norm_is_not_folded_where_the_weights_outnumber_the_outputs():
+    def function(m, x):
+        return F.batch_norm(m.conv(x), m.b, m.b.abs() + 1)
+
+    assert notes_of(function, (1, 4, 2, 3, 4), filters=700) == "batch_norm"
+    assert notes_of(function, (1, 4, 5, 5, 5), filters=700) == "batch norm"
+
+
 @pytest.fixture
 def few_filters(monkeypatch):
     monkeypatch.setattr("voxconv.torch._fusion.rules.shuffles.MIN_FILTERS", 2)
 
 
 @pytest.mark.parametrize("depth", [1, 3])
-@pytest.mark.parametrize("order", itertools.permutations("cthw"), ids="".join)
+@pytest.mark.parametrize("order", list(itertools.permutations("cthw")), ids="".join)
 def test_depth_to_space_in_any_order_of_the_channels_is_phases(few_filters, order, depth):
     sizes = {"c": 5, "t": 2, "h": 1, "w": 3}
     c, t, h, w = (1 + order.index(axis) for axis in "cthw")

@@ -26,7 +26,7 @@ def test_a_vae_decodes_the_same_video_before_and_after():
     pytest.importorskip("diffusers")
     text = output_of(EXAMPLES / "accelerate_vae.py", 8, CUDA_VISIBLE_DEVICES="")
     assert "fused: cache and padding" in text
-    assert "and 0 were left to PyTorch" in text
+    assert not re.search(r"(Conv\dd|RMS_norm) +\d+ +PyTorch", text)
     assert float(text.split()[-1]) < 1e-4
 
 

@@ -7,15 +7,16 @@ namespace voxconv::cpu {
 AxisMethod::AxisMethod(const Axis& axis, int outputs, bool doubled, const InstructionSet& isa)
     : axis(axis), outputs(outputs), doubled(doubled), taps(axis.filter) {
   for (int index = 0; index < kWinogradCount; ++index) {
-    const Winograd& algorithm = kWinograd[index];
-    const bool reads_alike = algorithm.doubled == doubled &&
+    const Winograd& candidate = kWinograd[index];
+    const bool reads_alike = candidate.doubled == doubled &&
                              (!doubled || (axis.upsample == 2 && axis.mode != PadMode::kReflect &&
-                                           algorithm.odd_padding == (axis.pad % 2 != 0)));
-    if (axis.filter == kWinogradTaps && axis.dilation == 1 && axis.stride == algorithm.stride &&
-        outputs == algorithm.output.rows && reads_alike) {
-      inputs = algorithm.input.columns;
-      points = algorithm.input.rows;
+                                           candidate.odd_padding == (axis.pad % 2 != 0)));
+    if (axis.filter == kWinogradTaps && axis.dilation == 1 && axis.stride == candidate.stride &&
+        outputs == candidate.output.rows && reads_alike) {
+      inputs = candidate.input.columns;
+      points = candidate.input.rows;
       taps = 1;
+      algorithm = &candidate;
       transforms = &isa.winograd[index];
     }
   }

@@ -17,6 +17,7 @@ struct AxisMethod {
   int inputs = 0;  // That one of Winograd's tiles reads.
   int points = 1;
   int taps;
+  const Winograd* algorithm = nullptr;
   const InstructionSet::Transforms* transforms = nullptr;
 
   // From one tile's inputs to the next's.

@@ -1,9 +1,12 @@
 #include "cpu/driver/summation.h"
 
 #include <limits>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <tuple>
+
+#include "cpu/driver/idle_points.h"
 
 namespace voxconv::cpu {
 namespace {
@@ -50,6 +53,7 @@ struct Summation::Pass {
   int64_t point_floats = 0;
   const int32_t* offsets = nullptr;
   int steps = 0;
+  std::optional<BusyTiles> busy{};  // In depth. With several samples, they would not be one run.
 };
 
 Summation::Summation(const Method& method, const std::vector<Source>& sources,
@@ -146,6 +150,9 @@ void Summation::sum(const Arrays& arrays, const float* packed, const Item& item,
   }
 
   Pass pass{scratch, panels.count, 0, sums_pitch * interleaving_.places(2)};
+  if (method_.axes[0].algorithm != nullptr && item.tile.n.count == 1) {
+    pass.busy = find_busy_tiles(method_.axes[0], window.axis(0), item.tile.z.count);
+  }
   for_each_block(all_channels, method_.channels, [&](Range channels) {
     if (channels.first == 0 || channels.count < method_.channels) {
       pass.input_pitch = window_pitch(channels.count, panels.count);
@@ -245,7 +252,7 @@ void Summation::descend(const Pass& pass, int axis, const Stage& stage) const {
   }
 
   // Seen along this axis, an array is [line][slot][floats].
-  Stage inner = after_transform(stage, axis);
+  const Stage inner = after_transform(stage, axis);
   const int64_t lines = stage.input_extents.product(0, axis + 1);
   const int64_t tiles = inner.sums_extents[axis + 1];
   const int64_t in_floats = stage.input_extents.product(axis + 2) * pass.input_pitch;
@@ -265,10 +272,17 @@ void Summation::descend(const Pass& pass, int axis, const Stage& stage) const {
   const int64_t out_step = point_step(inner.sums_extents, pass.sums_pitch);
   float* sums = point_sums_[axis].in(pass.scratch);
   for (int point = 0; point < along.points; ++point) {
-    inner.inputs = inputs + point * in_step;
-    inner.sums = sums + point * out_step;
-    inner.point = stage.point * along.points + point;
-    descend(pass, axis + 1, inner);
+    const auto [first, count] =
+        axis == 0 && pass.busy ? (*pass.busy)[point] : Range{0, static_cast<int>(tiles)};
+    const Stage busy{
+        inner.input_extents.with(axis + 1, count), inner.sums_extents.with(axis + 1, count),
+        inputs + point * in_step + first * in_floats, sums + point * out_step + first * out_floats,
+        stage.point * along.points + point};
+    std::fill(sums + point * out_step, busy.sums, 0.0f);
+    std::fill_n(busy.sums + count * out_floats, (tiles - first - count) * out_floats, 0.0f);
+    if (count > 0) {
+      descend(pass, axis + 1, busy);
+    }
   }
 
   along.transforms->output({

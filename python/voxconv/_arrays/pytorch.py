@@ -12,6 +12,7 @@ from voxconv._arrays import dlpack
 from voxconv._arrays.array import Array, tensor_at
 from voxconv._arrays.framework import Allocator, Framework
 from voxconv._arrays.pages import HUGE_PAGE, prefer_huge_pages
+from voxconv._arrays.recycler import MIN_BYTES, recycled
 from voxconv._arrays.tensor import NUMPY_DTYPES, VECTOR_BYTES, Tensor, packed_strides
 
 
@@ -89,16 +90,22 @@ class PyTorch(Framework):
     ) -> Allocator:
         torch = sys.modules["torch"]
         strides = packed_strides(shape, order)
-        make = torch.empty(0, dtype=getattr(torch, dtype), device="cpu").new_empty_strided
+        element = getattr(torch, dtype)
+        make = torch.empty(0, dtype=element, device="cpu").new_empty_strided
         nbytes = Tensor(shape, strides, dtype).nbytes
 
         def allocate() -> tuple[Any, int]:
             try:
-                tensor = make(shape, strides)
+                memory = recycled(nbytes) if nbytes >= MIN_BYTES else None
+                tensor = (
+                    make(shape, strides)
+                    if memory is None
+                    else memory.view(element).as_strided(shape, strides).detach()
+                )
             except RuntimeError as error:
                 raise MemoryError(f"no memory for a {dtype} result of shape {shape}.") from error
             address = tensor.data_ptr()
-            if nbytes > HUGE_PAGE:
+            if nbytes > HUGE_PAGE and memory is None:
                 prefer_huge_pages(address, nbytes)
             return tensor, address
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from voxconv._arrays import Array, Framework, Tensor, host_array
+from voxconv._arrays.recycler import recycled
 from voxconv._errors import BackendUnavailable
 from voxconv._ops import Conv, Cost, Features, Norm, Op, Peaks, Statistics
 
@@ -162,11 +163,14 @@ def wall_clock(function: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def add_host_temporaries(plan: Plan, addresses: Addresses) -> list[Array]:
+def add_host_temporaries(plan: Plan, addresses: Addresses) -> list[object]:
     """The addresses that it adds are valid while the list lives."""
-    arrays = {name: host_array(tensor) for name, tensor in plan._temporaries.items()}
-    addresses.update((name, array.address) for name, array in arrays.items())
-    return list(arrays.values())
+    owners: list[object] = []
+    for name, tensor in plan._temporaries.items():
+        memory = recycled(tensor.nbytes)
+        owners.append(owner := host_array(tensor) if memory is None else memory)
+        addresses[name] = owner.address if memory is None else memory.data_ptr()
+    return owners
 
 
 def packed_copy(array: Array) -> Array:

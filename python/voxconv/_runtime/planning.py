@@ -43,7 +43,7 @@ def _plan(
     if op.destination.shape[0] == 0:
         # Nothing will run, but the kernel is checked as for any other batch.
         op = map_tensors(op, lambda t: t._replace(shape=(max(t.shape[0], 1), *t.shape[1:])))
-    ops = lower(backend.from_host(op) if on_host else op, _taken_in(backend))
+    ops = lower(backend.from_host(op) if on_host else op, taken_in(backend))
     convolutions = [each for each in ops if isinstance(each, Conv)]
     chosen: dict[Op, tuple[str, Step]] = {}
     if convolutions:
@@ -77,7 +77,8 @@ def _plan(
 
 
 @functools.cache
-def _taken_in(backend: Backend) -> Features:
+def taken_in(backend: Backend) -> Features:
+    """What any of its convolution kernels accepts."""
     return frozenset().union(*backend.kernels().values())
 
 

@@ -155,6 +155,13 @@ def _panel_vectors(needed: int, isa: "InstructionSet") -> int:
     return min(range(1, isa.max_vectors + 1), key=cost)
 
 
+def _idle_points(axis: Axis) -> int:
+    """Those that cpp/cpu/driver/idle_points.h skips, at stride 1 with 2 outputs a tile."""
+    repeats, is_odd = axis.padding_mode == "replicate", axis.output % 2
+    at_end = is_odd * (1 + (repeats and axis.hi > 0))
+    return min(2 * (repeats and axis.lo > 1) + at_end, 3) if axis.stride == 1 else 0
+
+
 def _cycles(form: Form, isa: "InstructionSet", method: Method) -> float:
     op, costs = form.op, isa.costs
     channels, points = op.group_in_channels, method.points(op)
@@ -175,6 +182,8 @@ def _cycles(form: Form, isa: "InstructionSet", method: Method) -> float:
     for index, (axis, outputs) in enumerate(zip(op.axes, method.winograd, strict=True)):
         if outputs > 1:
             inputs[index] = sums[index] = ceil_div(axis.output, outputs) * points[index]
+            if index == 0 and outputs == 2 and not method.doubled[0]:
+                inputs[0] = sums[0] = sums[0] - _idle_points(axis)
             # Along W, a transform's vectors hold the channels of one voxel.
             in_vectors = ceil_div(channels, isa.lanes) if index == 2 else channels / isa.lanes
             cycles += math.prod(inputs) * op.groups * in_vectors * costs.input_point

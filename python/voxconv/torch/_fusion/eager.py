@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
+from voxconv._arrays.recycler import MIN_BYTES, Recycler
 from voxconv.torch._fusion.cache import cached_match
 from voxconv.torch._fusion.calls import UNKNOWN, Declined, Forecast, Match, tensors_in
 from voxconv.torch._fusion.graph import Node
@@ -70,6 +71,7 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
         Session.__init__(self)
         TorchFunctionMode.__init__(self)
         self.scopes = [scope]  # Of the modules that are running, the innermost last.
+        self.recycler = Recycler()
         self.monai_tensor: Any = None  # The first that a step has read.
         self._gradients, self._inference = (
             torch.is_grad_enabled(),
@@ -134,6 +136,8 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
     def _prepare_for(self, function: Any, arguments: Any, tensors: list[Any], writes: bool) -> None:
         _expose_in_their_sessions([t for t in tensors if type(t) is Deferred and self._is_alien(t)])
         self.expose(tensors, writes)
+        if any(type(tensor) is Tensor and tensor.numel() >= MIN_BYTES // 4 for tensor in tensors):
+            self.recycler.drop_free()  # PyTorch is about to allocate.
         if function in ESCAPES:
             self._escaped += map(self.span_of, tensors)
         elif function is torch._C._set_grad_enabled and arguments[0] and not self._gradients:
@@ -177,6 +181,10 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
         """It keeps the memory, even if a hook gives the parameter other memory."""
         return tensor.detach()
 
+    def hand_over(self, value: Any) -> Any:
+        self.recycler.forget(value)
+        return value
+
     def stand_in(self, forecast: Forecast, device: Any) -> Any:
         shape, strides, dtype = forecast.layout
         tensor = Tensor._make_wrapper_subclass(Deferred, shape, strides, dtype=dtype, device=device)
@@ -186,6 +194,7 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
 
     def replace(self, stand_in: Any, value: Any) -> Any:
         node: Node = stand_in._pending.node
+        self.hand_over(value)
         shell = value.as_strided(node.shape, node.strides).detach()
         torch._C._swap_tensor_impl(stand_in, shell)
         stand_in.__class__, shell.__class__ = Tensor, Deferred

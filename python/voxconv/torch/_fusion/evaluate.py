@@ -9,9 +9,11 @@ import torch
 
 from voxconv._arrays import framework_of
 from voxconv._arrays.tensor import CHANNELS_LAST, CONTIGUOUS, packed_strides
+from voxconv._backends import load_backend
 from voxconv._ops import Keywords, Operands
 from voxconv._ops.normed import with_parts
 from voxconv._ops.operands import Part
+from voxconv._runtime.planning import taken_in
 from voxconv._scalars import dtype_name
 from voxconv.torch._fusion.graph import FRAMES, REARRANGEMENTS, Node, reshape_to, storage_of
 from voxconv.torch._fusion.rules import (
@@ -28,6 +30,7 @@ from voxconv.torch._fusion.rules import (
 from voxconv.torch._launch import PYTORCH, Block, Outcome
 
 MIN_COPIED = 1 << 16  # Elements. PyTorch changes the memory order of fewer sooner than we start.
+MIN_APART = 1 << 20  # Elements. The memory of fewer is not worth a second call.
 IN_WORDS = {"frames": "cat", "join": "cat", "upsample": "interpolate", "length": "norm"}
 
 
@@ -72,6 +75,20 @@ def evaluate_alone(node: Node, as_declared: bool) -> Any:
     return node.value
 
 
+def _is_better_apart(part: Any, conv: Node) -> bool:
+    """Where a norm needs its own pass anyway, its source can be freed before the convolution."""
+    if (
+        not conv.owner.is_eager
+        or part.end.dtype != conv.dtype
+        or math.prod(part.end.shape) < MIN_APART
+    ):
+        return False
+    device = evaluate(part.source.node).device
+    accepted = taken_in(load_backend(conv.owner.settings.backend or device.type))
+    activation = part.activation[0] if isinstance(part.activation, tuple) else part.activation
+    return f"normed_{activation or 'scale'}" not in accepted
+
+
 def _lies_so(shape: tuple[Any, ...], strides: tuple[Any, ...], wanted: tuple[Any, ...]) -> bool:
     return all(n == 1 or a == b for n, a, b in zip(shape, strides, wanted, strict=True))
 
@@ -86,6 +103,8 @@ def evaluate_sources(conv: Node) -> None:
             for term in (part.source, *part.coefficients):
                 if term.node not in coarse:
                     evaluate(term.node)
+            if len(block.parts) == 1 and part.end and _is_better_apart(part, conv):
+                evaluate(part.end)
         else:
             evaluate(part)
 
@@ -177,7 +196,7 @@ def _as_call(node: Node, block: ConvBlock, channels_last: bool) -> Block:
         transposed=output_padding is not None, output_padding=output_padding or 0,
     )  # fmt: skip
     own_padding = own_geometry.after_history(int(sum(each.shape[FRAMES] for each in frames)))
-    taken_in = {
+    steps = {
         "norm": any(norms),
         "join": len(parts) > 1,
         "upsampling": max(block.upsample) > 1,
@@ -187,7 +206,7 @@ def _as_call(node: Node, block: ConvBlock, channels_last: bool) -> Block:
         "residual": block.residual,
         "activation": block.activation,
     }
-    fused = tuple(name for name, present in taken_in.items() if present)
+    fused = tuple(name for name, present in steps.items() if present)
     original = functools.partial(_in_pytorch, node)
     return Block(keywords, with_parts(given, parts), original, fused)
 

@@ -9,9 +9,10 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 from torch.utils._pytree import tree_map_only
 
+from voxconv._arrays.recycler import recycler
 from voxconv.torch._fusion.calls import tensors_in
 from voxconv.torch._fusion.eager import EagerSession, why_not_defer
-from voxconv.torch._launch import Attachment
+from voxconv.torch._launch import Attachment, Block
 
 # When a scope opens a session. Within another's, it only gives its name to what runs.
 ALWAYS, ON_VOLUMES, NEVER = "always", "on volumes", "never"
@@ -69,8 +70,17 @@ class Scope(Attachment):
                 result = function(*arguments, **keywords)
         finally:
             _thread.session = None
+            session.recycler.drop_free()
             session.settle()
         return result if session.monai_tensor is None else _like(session.monai_tensor, result)
+
+    def launch(self, block: Block) -> Any:
+        session = open_session()
+        token = recycler.set(session and session.recycler)
+        try:
+            return super().launch(block)
+        finally:
+            recycler.reset(token)
 
     def can_open(self, *given: Any) -> bool:
         if self.opens == ON_VOLUMES and all(tensor.dim() != 5 for tensor in tensors_in(given)):

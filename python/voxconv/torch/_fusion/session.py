@@ -92,7 +92,7 @@ class Session(abc.ABC):
                     evaluate_sources(node)
                 # A clone is for keeping, so it must not keep its sources alive.
                 elif node.kind == "clone":
-                    return evaluate_alone(node, as_declared=True)
+                    return self.hand_over(evaluate_alone(node, as_declared=True))
                 else:
                     evaluate_alone(node.inputs[0] if step.kind == "clone" else node, False)
 
@@ -163,6 +163,10 @@ class Session(abc.ABC):
     def leaf(self, tensor: Any) -> Any:
         """What a node is to keep of a real tensor."""
         return tensor
+
+    def hand_over(self, value: Any) -> Any:
+        """The model is to get this value."""
+        return value
 
     def real(self, tensor: Any) -> Any:
         """The tensor that has taken its place, if another has."""

@@ -194,12 +194,13 @@ def _aten_batch_norm(input: Any, weight: Any, bias: Any, *rest: Any) -> Step | N
 
 
 def _pool(function: Any, input: Any, *arguments: Any, **keywords: Any) -> Step | None:
-    """PyTorch does these, but on our channels-last values, which suit it better too."""
+    """PyTorch does it, but on our channels-last value, which suits it better too."""
     if input.dim() != 5 or keywords.get("return_indices"):
         return None
-    name = function.__name__.partition(".")[0]
-    return Step(name, (input,), None, lambda x: function(x, *arguments, **keywords), format_of=(0,))
+    return Step(
+        "max_pool3d", (input,), None, lambda x: function(x, *arguments, **keywords), format_of=(0,)
+    )
 
 
-for _function in (F.max_pool3d, F.avg_pool3d, aten.max_pool3d.default, aten.avg_pool3d.default):
+for _function in (F.max_pool3d, aten.max_pool3d.default):
     recognises(_function)(functools.partial(_pool, _function))

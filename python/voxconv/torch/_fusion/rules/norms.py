@@ -27,6 +27,7 @@ class NormBlock(NamedTuple):
     affine: tuple[tuple[str, Term | float], ...] = ()  # Each "mul" and "add", in order.
     residual: Term | None = None
     activation: Any = None
+    end: Node | None = None  # The node whose value it gives.
     moves: tuple[Node, ...] = ()  # The rearrangements between the norm and the result.
 
     @property
@@ -51,7 +52,7 @@ def match_norm(node: Node, dtype: Any) -> NormBlock | None:
     source = _before_widening(block.source.node, dtype)
     if source.dtype != dtype or (block.residual and block.residual.node.dtype != dtype):
         return None
-    return block._replace(source=block.source._replace(node=source))
+    return block._replace(source=block.source._replace(node=source), end=node)
 
 
 def _before_widening(node: Node, dtype: Any) -> Node:

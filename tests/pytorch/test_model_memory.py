@@ -1,0 +1,93 @@
+"""When a running model's tensors are freed, and which of them get each other's memory."""
+
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from pytorch.test_deferral import C, Program, assert_as_in_pytorch, random_program
+from voxconv._arrays.recycler import MIN_BYTES, Recycler
+from voxconv.torch import _launch, accelerate
+
+pytestmark = pytest.mark.needs("cpu")
+
+
+def large_volume():
+    return torch.randn(1, C, 16, 128, 128, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """Each one's name, and which of the earlier results were still held."""
+    seen, results = [], []
+
+    def call(keywords, given):
+        held = [index for index, each in enumerate(results) if each() is not None]
+        result = _launch.run_profiled(keywords, given)
+        seen.append((keywords.name, held))
+        results.append(weakref.ref(result))
+        return result
+
+    monkeypatch.setattr(_launch.Attachment, "call", staticmethod(call))
+    return seen
+
+
+def test_memory_is_given_out_again_only_once_no_tensor_has_it():
+    recycler = Recycler()
+    first = recycler.take(MIN_BYTES)
+    view = torch.empty(0).set_(first)[5:]
+    assert recycler.take(MIN_BYTES) is not first
+    del view
+    assert recycler.take(MIN_BYTES) is first
+
+
+def test_free_memory_goes_back_when_another_size_is_asked_for():
+    recycler = Recycler()
+    first = weakref.ref(recycler.take(MIN_BYTES))
+    assert first() is not None
+    recycler.take(2 * MIN_BYTES)
+    assert first() is None
+
+
+@torch.no_grad()
+def test_a_chain_takes_turns_at_two_tensors(monkeypatch):
+    def function(m, x):
+        for _ in range(6):
+            x = m.conv(x)
+        return x
+
+    taken, take = [], Recycler.take
+    monkeypatch.setattr(Recycler, "take", lambda *call: taken.append(take(*call)) or taken[-1])
+    accelerate(Program(function))(large_volume())
+    assert (len(taken), len(set(map(id, taken)))) == (5, 2)  # The caller's result is fresh.
+
+
+def test_a_storage_that_the_model_keeps_is_not_used_again():
+    def function(m, x):
+        storage = m.conv(x).untyped_storage()
+        return m.conv(m.conv(m.conv(-x))).sum(), torch.empty(0).set_(storage)
+
+    assert_as_in_pytorch(function, large_volume)
+
+
+def test_random_programs_with_every_tensor_recycled_and_every_norm_apart(monkeypatch):
+    for module in ("_arrays.recycler", "_arrays.pytorch"):
+        monkeypatch.setattr(f"voxconv.{module}.MIN_BYTES", 1)
+    monkeypatch.setattr("voxconv.torch._fusion.evaluate.MIN_APART", 1)
+    for seed in range(1000, 1200):
+        assert_as_in_pytorch(random_program(seed), strides=False)
+
+
+@pytest.mark.parametrize(
+    ("activation", "expected"),
+    [
+        (F.relu, [("conv3d", []), ("conv3d", [0])]),
+        (F.silu, [("conv3d", []), ("norm", [0]), ("conv3d", [1])]),
+    ],
+)
+def test_the_source_of_a_norm_that_needs_a_pass_is_freed_before_the_convolution(
+    launches, activation, expected
+):
+    assert_as_in_pytorch(lambda m, x: m.conv(activation(F.group_norm(m.conv(x), 2))), large_volume)
+    assert launches == expected
