@@ -62,6 +62,15 @@ struct Block {
   int64_t ahead;  // The step to a block that is wanted soon.
 };
 
+// The filters of a full panel, as contiguous planes of 3x3 taps. Steps are in elements.
+struct FilterPlanes {
+  DType dtype;
+  int width, channels, planes;
+  int64_t filter_step, channel_step;
+  bool transforms_depth;  // Then there are three planes.
+  int64_t point_step;     // In the panel.
+};
+
 // Rows of floats, each of them contiguous: in a buffer, or where they lie in an operand.
 struct Rows {
   float* values;
@@ -132,6 +141,8 @@ struct InstructionSet {
   Transforms winograd[kWinogradCount];
   // Packs a part of a window or of a panel.
   void (*load)(const Block& block, const void* operand, float* buffer);
+  // Packs for the first of Winograd's algorithms in one go, where `load` and `weight` take four.
+  void (*pack_planes)(const FilterPlanes& planes, const void* weight, float* panel);
   // The buffer's pitch must be whole vectors, here and in `finish`.
   void (*store)(const Block& block, void* operand, const float* buffer);
   // sums = activation(alpha * sums + bias + residual), where the residual may be null.

@@ -54,6 +54,9 @@ struct Method {
   }
   // The weights of one panel, at one point, for so many channels.
   int64_t point_floats(int count) const { return taps() * padded(count) * panel_width(); }
+  int64_t point_step(int count) const {
+    return points() > 1 ? in_odd_lines(point_floats(count)) : point_floats(count);
+  }
 
   bool depthwise() const { return lanes == Lanes::kGroups; }
 

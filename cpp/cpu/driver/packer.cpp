@@ -18,6 +18,26 @@ bool has_contiguous_taps(const Problem& problem) {
          steps_by(problem.d, weight.d, int64_t{problem.h.filter} * problem.w.filter);
 }
 
+// Whether the instruction set's `pack_planes` can do all of the packing. It fetches whatever lies
+// between two channels, which in one plane of a cube is the other two.
+bool has_planes(const Method& method) {
+  const auto& [d, h, w] = method.axes;
+  const auto* first = &method.isa->winograd[0];
+  const int64_t channel_step = method.problem.weight.c;
+  return has_contiguous_taps(method.problem) && channel_step > 0 &&
+         channel_step <= kWinogradTaps * method.problem.taps() && h.transforms == first &&
+         w.transforms == first && (d.transforms == first || d.transforms == nullptr);
+}
+
+const void* first_weight(const Problem& problem, const void* weight, Filters filters,
+                         Range channels) {
+  const int group_filters = problem.group_out_channels();
+  return element_at(weight, problem.weight.dtype,
+                    filters.first / group_filters * problem.weight_group +
+                        filters.first % group_filters * problem.weight.n +
+                        channels.first * problem.weight.c);
+}
+
 // From one of a panel's filters to the next.
 int64_t filter_step(const Method& method) {
   return method.depthwise() ? method.problem.weight_group : method.problem.weight.n;
@@ -37,15 +57,27 @@ Packer::Packer(const Method& method, ScratchLayout& layout) : method_(method) {
 
 int64_t Packer::offset(int set, int panel, int first_channel) const {
   const int64_t panels_before = int64_t{set} * method_.panels_per_set() + panel;
+  const auto floats = [&](int channels) {
+    const int rest = channels % method_.channels;
+    return channels / method_.channels * method_.point_step(method_.channels) +
+           (rest > 0 ? method_.point_step(rest) : 0);
+  };
   return method_.points() *
-         (panels_before * method_.point_floats(method_.problem.group_in_channels()) +
-          method_.point_floats(first_channel));
+         (panels_before * floats(method_.problem.group_in_channels()) + floats(first_channel));
 }
 
 void Packer::pack(const void* weight, Filters filters, Range channels, float* target,
                   std::byte* scratch) const {
   if (method_.points() == 1) {
     return gather(weight, filters, channels, target);
+  }
+  if (has_planes(method_) && filters.count == method_.panel_width()) {
+    const Problem& problem = method_.problem;
+    const Layout& layout = problem.weight;
+    return method_.isa->pack_planes(
+        {layout.dtype, filters.count, channels.count, problem.d.filter, layout.n, layout.c,
+         method_.axes[0].algorithm != nullptr, method_.point_step(channels.count)},
+        first_weight(problem, weight, filters, channels), target);
   }
   float* gathered = gathered_.in(scratch);
   const int64_t channel_floats = method_.problem.taps() * method_.panel_width();
@@ -54,7 +86,7 @@ void Packer::pack(const void* weight, Filters filters, Range channels, float* ta
     for_each_block(span.count, method_.chunk(), [&](Range chunk) {
       transform(gathered + chunk.first * channel_floats, chunk.count,
                 target + method_.point_floats(span.first + chunk.first),
-                method_.point_floats(channels.count), scratch);
+                method_.point_step(channels.count), scratch);
     });
   });
 }
@@ -69,10 +101,7 @@ void Packer::gather(const void* weight, Filters filters, Range channels, float* 
   if (filters.count < width || channels.count < padded_channels) {
     std::fill_n(target, taps * padded_channels * width, 0.0f);
   }
-  const int group_filters = problem.group_out_channels();
-  weight = element_at(weight, layout.dtype,
-                      filters.first / group_filters * problem.weight_group +
-                          filters.first % group_filters * layout.n + channels.first * layout.c);
+  weight = first_weight(problem, weight, filters, channels);
 
   // Each copy reads along whichever of taps and channels is contiguous in the weight.
   if (method_.lanes == Lanes::kChannels || !has_contiguous_taps(problem)) {

@@ -11,9 +11,8 @@
 namespace voxconv::cpu {
 namespace {
 
-// An odd number of cache lines, so that a transform's arrays never compete for one set of a cache.
 int64_t point_step(const Extents& extents, int pitch) {
-  return (ceil_div<int64_t>(extents.product() * pitch, kLineFloats) | 1) * kLineFloats;
+  return in_odd_lines(extents.product() * pitch);
 }
 
 // Where a phase's first tap lies among those of all the phases, and the step to its next.
@@ -50,7 +49,7 @@ struct Summation::Pass {
   int sums_pitch;
   const float* weights = nullptr;
   int64_t panel_step = 0;
-  int64_t point_floats = 0;
+  int64_t point_step = 0;
   const int32_t* offsets = nullptr;
   int steps = 0;
   std::optional<BusyTiles> busy{};  // In depth. With several samples, they would not be one run.
@@ -77,7 +76,7 @@ Summation::Summation(const Method& method, const std::vector<Source>& sources,
     }
     packed_floats_ += term.packer.offset(method.sets(), 0, 0);
     steps += own.taps() * method.channels;
-    panel_floats = std::max(panel_floats, own.points() * own.point_floats(method.channels));
+    panel_floats = std::max(panel_floats, own.points() * own.point_step(method.channels));
   }
 
   const int input_pitch = window_pitch(method.channels, largest.panels.count);
@@ -186,7 +185,7 @@ void Summation::sum(const Arrays& arrays, const float* packed, const Item& item,
 void Summation::find_weights(const void* weight, const float* packed, const Item& item,
                              Range channels, const Term& term, Pass& pass) const {
   const Packer& packer = term.packer;
-  pass.point_floats = packer.method().point_floats(channels.count);
+  pass.point_step = packer.method().point_step(channels.count);
   if (packed != nullptr) {
     pass.weights =
         packed + term.packed_offset + packer.offset(item.set, item.panels.first, channels.first);
@@ -195,7 +194,7 @@ void Summation::find_weights(const void* weight, const float* packed, const Item
   }
   float* weights = weights_.in(pass.scratch);
   pass.weights = weights;
-  pass.panel_step = method_.points() * pass.point_floats;
+  pass.panel_step = method_.points() * pass.point_step;
   for (int panel = 0; panel < item.panels.count; ++panel) {
     packer.pack(weight, method_.filters(item.set, {item.panels.first + panel, 1}), channels,
                 weights + panel * pass.panel_step, pass.scratch);
@@ -299,9 +298,9 @@ void Summation::descend(const Pass& pass, int axis, const Stage& stage) const {
 
 void Summation::multiply(const Pass& pass, const Stage& stage) const {
   const int width = method_.panel_width();
-  const float* weights = pass.weights + stage.point * pass.point_floats;
+  const float* weights = pass.weights + stage.point * pass.point_step;
   const float* next_point =
-      stage.point + 1 < method_.points() ? weights + pass.point_floats : pass.weights;
+      stage.point + 1 < method_.points() ? weights + pass.point_step : pass.weights;
   for (int panel = 0; panel < pass.panels; ++panel) {
     method_.isa->multiply[static_cast<int>(method_.lanes)]({
         .window = stage.inputs + (method_.depthwise() ? panel * width : 0),

@@ -89,6 +89,11 @@ constexpr Integer round_up(Integer value, int multiple) {
   return ceil_div<Integer>(value, multiple) * multiple;
 }
 
+// Arrays that lie so far apart never compete for one set of a cache.
+inline int64_t in_odd_lines(int64_t floats) {
+  return (ceil_div<int64_t>(floats, kLineFloats) | 1) * kLineFloats;
+}
+
 inline const void* element_at(const void* data, DType dtype, int64_t offset) {
   return static_cast<const char*>(data) + offset * size_of(dtype);
 }

@@ -4,6 +4,7 @@
 #include "cpu/microkernels/interpolate.h"
 #include "cpu/microkernels/multiply.h"
 #include "cpu/microkernels/normalize.h"
+#include "cpu/microkernels/pack.h"
 #include "cpu/microkernels/probes.h"
 #include "cpu/microkernels/transform.h"
 
@@ -18,6 +19,7 @@ extern const InstructionSet VOXCONV_ISA = {
     .multiply = {multiply<Lanes::kFilters>, multiply<Lanes::kChannels>, multiply<Lanes::kGroups>},
     .winograd = {kTransforms<0>, kTransforms<1>, kTransforms<2>, kTransforms<3>, kTransforms<4>},
     .load = load,
+    .pack_planes = pack_planes,
     .store = store,
     .finish = finish,
     .all_finite = all_finite,

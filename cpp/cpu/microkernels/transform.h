@@ -10,19 +10,29 @@ template <int kAlgorithm, Matrix Winograd::* kWhich>
 struct Transformer {
   static constexpr const Matrix& kMatrix = kWinograd[kAlgorithm].*kWhich;
 
-  template <int kCount, bool kAccumulate>
-  static void apply_once(const float* source, int64_t column_step, float* target,
-                         int64_t row_step) {
-    Floats<kCount> values[kMatrix.columns];
-    unrolled<kMatrix.columns>([&](auto j) { values[j] = get<kCount>(source + j * column_step); });
+  // Calls write(i, row i of the matrix times the values that read(j) gives).
+  template <class Read, class Write>
+  static void times(Read read, Write write) {
+    using Value = decltype(read(0));
+    Value values[kMatrix.columns];
+    unrolled<kMatrix.columns>([&](auto j) { values[j] = read(j); });
     unrolled<kMatrix.rows>([&](auto i) {
-      auto sum = -Floats<kCount>{};  // Only a negative zero can be added for free.
+      auto sum = -Value{};  // Only a negative zero can be added for free.
       unrolled<kMatrix.columns>([&](auto j) {
         constexpr float kFactor = kMatrix.at[decltype(i)::value][j];
         if constexpr (kFactor != 0) {
           sum += kFactor * values[j];
         }
       });
+      write(i, sum);
+    });
+  }
+
+  template <int kCount, bool kAccumulate>
+  static void apply_once(const float* source, int64_t column_step, float* target,
+                         int64_t row_step) {
+    const auto read = [&](int j) { return get<kCount>(source + j * column_step); };
+    times(read, [&](int i, Floats<kCount> sum) {
       float* address = target + i * row_step;
       put<kCount>(address, kAccumulate ? get<kCount>(address) + sum : sum);
     });

@@ -135,10 +135,10 @@ inline void for_each_run(int64_t count, Visit visit) {
 }
 
 // An address that is only prefetched may lie outside its array, so it is not pointer arithmetic.
-template <class Element>
+template <int kLevel = 1, class Element>
 inline void prefetch(const Element* address, int64_t ahead) {
   const uintptr_t bytes = static_cast<uintptr_t>(ahead) * sizeof(Element);
-  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + bytes));
+  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + bytes), 0, 4 - kLevel);
 }
 
 struct Float32 {

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from voxconv._arrays import ceil_div, round_up
 from voxconv._backends.cpu.forms import Form
-from voxconv._backends.cpu.methods import MAX_PACKED_FLOATS, Method
+from voxconv._backends.cpu.methods import BLOCK_WEIGHT_FLOATS, FEW_ROWS, MAX_PACKED_FLOATS, Method
 from voxconv._ops.tiling import even_share, largest_box, shrink_box
 
 if TYPE_CHECKING:
@@ -14,12 +14,11 @@ if TYPE_CHECKING:
 MAX_TILE_FLOATS = 2 << 20
 # A tile outgrows the L2 cache sooner than give its GEMMs fewer rows than pay for fetching a weight,
 # or for packing it.
-ROWS_FOR_FETCHING, ROWS_FOR_PACKING = 72, 240
+ROWS_FOR_FETCHING, ROWS_FOR_PACKING = 72, 288
 ROWS_FOR_THREADS = 24  # Below this, threads rather share out filters than positions.
 
 MAX_FILTERS = 512  # That share one window.
 MAX_SUMS = 1024  # Of one position, in all its phases.
-BLOCK_WEIGHT_FLOATS = 384 << 10  # What an item packs at a time, if it does.
 MAX_REPACKS = 2  # Packing a block this often, in cache, costs less than storing them all.
 
 MULTIPLY_ADDS_PER_THREAD = 1 << 20  # Less work than this does not pay for waking a thread.
@@ -45,17 +44,15 @@ def choose_blocking(form: Form, isa: "InstructionSet", method: Method, threads: 
     channel_floats = width * method.weights(form)
     padded_channels = round_up(op.group_in_channels, isa.lanes if method.lanes == "channels" else 1)
     packed_floats = sets * all_panels * padded_channels * channel_floats
-    can_pack = packed_floats <= min(method.packed_limit, threads * MAX_PACKED_FLOATS)
+    can_pack = packed_floats <= min(method.packed_limit(op), threads * MAX_PACKED_FLOATS)
 
     most_panels = min(MAX_FILTERS, MAX_SUMS // form.places) // width
     block_floats = method.channels * channel_floats // len(form.phases)
     if not can_pack:
-        # With a single panel, transforming the window again for each would cost more.
-        most_panels = min(most_panels, max(BLOCK_WEIGHT_FLOATS // block_floats, 2))
+        # With a single panel, transforming a large window again for each would cost more.
+        least = 1 if method.rows(op.extents) <= FEW_ROWS else 2
+        most_panels = min(most_panels, max(BLOCK_WEIGHT_FLOATS // block_floats, least))
     panels = even_share(all_panels, most_panels)
-
-    def rows(tile: tuple[int, ...]) -> int:
-        return math.prod(map(ceil_div, tile, steps))
 
     def tiles() -> int:
         return math.prod(map(ceil_div, op.extents, tile))
@@ -63,7 +60,7 @@ def choose_blocking(form: Form, isa: "InstructionSet", method: Method, threads: 
     def fits(tile: tuple[int, ...]) -> bool:
         floats = _tile_floats(form, method, tile, round_up(panels * width, isa.lanes))
         enough = ROWS_FOR_FETCHING if can_pack else ROWS_FOR_PACKING
-        return floats <= (isa.costs.cached_floats if rows(tile) > enough else MAX_TILE_FLOATS)
+        return floats <= (isa.costs.cached_floats if method.rows(tile) > enough else MAX_TILE_FLOATS)
 
     def is_balanced() -> bool:
         items = tiles() * sets * ceil_div(all_panels, panels)
@@ -72,7 +69,7 @@ def choose_blocking(form: Form, isa: "InstructionSet", method: Method, threads: 
     tile = largest_box(op, fits, steps)
     while not is_balanced():
         smaller = shrink_box(tile, op, steps)
-        if smaller and (panels == 1 or (can_pack and rows(tile) > ROWS_FOR_THREADS)):
+        if smaller and (panels == 1 or (can_pack and method.rows(tile) > ROWS_FOR_THREADS)):
             tile = smaller
         elif panels > 1:
             panels = even_share(all_panels, panels - 1)

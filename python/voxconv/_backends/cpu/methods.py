@@ -25,8 +25,10 @@ CHUNK = 16  # Channels in a cache line.
 # the numerical contract's integers, which they scale by eighths, within float32's 24 bits.
 MAX_PRODUCTS = 864
 MAX_CHANNELS = 256  # A strip of these stays in the L1 cache.
-MAX_CHANNELS_OF_LARGE_WEIGHT = 64
-MAX_PACKED_FLOATS = 5 << 20  # A weight that takes more is large, and is packed block by block.
+MAX_CHANNELS_BY_BLOCK = 64
+MAX_PACKED_FLOATS = 5 << 20  # A weight that takes more is packed block by block, where it is used.
+BLOCK_WEIGHT_FLOATS = 384 << 10  # What an item then packs at a time.
+FEW_ROWS = 144  # GEMMs of so few do not pay for taking a packed weight out of the cache and back.
 MAX_DOT_FILTERS = 16
 
 
@@ -44,9 +46,14 @@ class Method(NamedTuple):
         is_direct = self.winograd == DIRECT
         return DIRECT_NAMES[self.lanes] if is_direct else _winograd_name(self.winograd)
 
-    @property
-    def packed_limit(self) -> int:
+    def rows(self, box: tuple[int, ...]) -> int:
+        """Those of each GEMM, for so many outputs."""
+        return math.prod(map(ceil_div, box, (1, *self.winograd)))
+
+    def packed_limit(self, op: Conv) -> int:
         """A doubled axis has so few products that packing again, and short blocks, cost more."""
+        if self.rows(op.extents) <= FEW_ROWS:
+            return BLOCK_WEIGHT_FLOATS
         return MAX_PACKED_FLOATS * (1 + any(self.doubled))
 
     def form(self, op: Conv) -> Form:
@@ -119,8 +126,8 @@ def _methods(op: Conv, isa: "InstructionSet") -> Iterator[Method]:
                 m == 2 and _is_doubled(op, a) for a, m in zip(op.axes, tile, strict=True)
             )
             method = Method("filters", tile, channels, vectors, doubled)
-            large = op.out_channels * channels * method.weights(whole(op)) > method.packed_limit
-            most = MAX_CHANNELS_OF_LARGE_WEIGHT if large else MAX_CHANNELS
+            packed = op.out_channels * channels * method.weights(whole(op))
+            most = MAX_CHANNELS_BY_BLOCK if packed > method.packed_limit(op) else MAX_CHANNELS
             yield method._replace(channels=_block_channels(channels, taps, most))
 
 

@@ -54,7 +54,8 @@ def evaluate(node: Node, for_us: bool = True) -> Any:
     elif is_eager and (operands := match_trilinear(node)):
         value = _interpolate(node, *operands, channels_last)
     else:
-        values = [each and evaluate(each, for_us) for each in node.inputs]
+        # A slice is copied into a cache, and a convolution then reads the whole.
+        values = [each and evaluate(each, for_us or node.kind == "slice") for each in node.inputs]
         start = time.perf_counter()
         value = node.replay(*values)
         if storage_of(value) == storage_of(values[0]):
