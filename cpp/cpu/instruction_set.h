@@ -16,6 +16,14 @@ enum class Lanes {
   kGroups,    // Element by element, for a depthwise layer.
 };
 
+// Addresses that are wanted soon. A micro-kernel takes those that it has fetched off the front.
+struct Run {
+  uintptr_t first, end;
+};
+struct Wanted {
+  Run *next, *end;
+};
+
 // The products of one panel of weights with some positions' inputs. At each step, a position reads
 // the window at its corner plus that step's offset, and the panel moves on by one row.
 struct Products {
@@ -25,8 +33,9 @@ struct Products {
   const int32_t* offsets;
   int steps;
   const float* panel;
-  const float* next_panel;  // To be fetched meanwhile.
-  int vectors;              // In a row of the panel.
+  const float* next_panel;  // These two are fetched meanwhile.
+  Wanted* wanted;
+  int vectors;  // In a row of the panel.
   float* sums;
   int pitch;  // From one position's sums to the next's.
   bool accumulate;

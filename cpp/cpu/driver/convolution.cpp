@@ -3,6 +3,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "cpu/driver/lookahead.h"
 #include "cpu/driver/parallel.h"
 
 namespace voxconv::cpu {
@@ -108,15 +109,17 @@ void Convolution::run(const Arrays& arrays, const float* packed, bool on_openmp)
     packed = whole;
   }
   parallel_for(items(), blocking_.threads, on_openmp, [&](int thread, int64_t index) {
-    run_item(arrays, packed, item_at(index), scratch.data() + thread * layout_.bytes);
+    run_item(arrays, packed, index, scratch.data() + thread * layout_.bytes);
   });
 }
 
-void Convolution::run_item(const Arrays& arrays, const float* packed, const Item& item,
+void Convolution::run_item(const Arrays& arrays, const float* packed, int64_t index,
                            std::byte* scratch) const {
+  const Item item = item_at(index);
+  Lookahead lookahead(summation_, arrays, item, item_at((index + 1) % items()).tile);
   const Sums sums{sums_.in(scratch), summation_.sums_extents(item.tile),
                   method().sums_pitch(item.panels.count)};
-  summation_.sum(arrays, packed, item, sums.values, scratch);
+  summation_.sum(arrays, packed, item, sums.values, lookahead.wanted(), scratch);
   if (direct_ && !method().isa->all_finite(sums.values, sums.extents.product() * sums.pitch)) {
     redo_non_finite(arrays, item, sums, scratch);
   }
@@ -130,7 +133,8 @@ void Convolution::run_item(const Arrays& arrays, const float* packed, const Item
 void Convolution::redo_non_finite(const Arrays& arrays, const Item& item, const Sums& sums,
                                   std::byte* scratch) const {
   const Sums direct{direct_sums_.in(scratch), item.tile.extents(), sums.pitch};
-  direct_->sum(arrays, nullptr, item, direct.values, scratch);
+  Wanted nothing{};
+  direct_->sum(arrays, nullptr, item, direct.values, &nothing, scratch);
   for_each_line(direct.extents, [&](int n, int z, int p) {
     float* values = sums.line(n, z, p);
     std::transform(values, values + direct.extents[3] * sums.pitch, direct.line(n, z, p), values,

@@ -33,8 +33,7 @@ class Convolution {
   Item item_at(int64_t index) const;
 
   void pack(const void* weight, float* packed, std::byte* scratch, bool on_openmp) const;
-  void run_item(const Arrays& arrays, const float* packed, const Item& item,
-                std::byte* scratch) const;
+  void run_item(const Arrays& arrays, const float* packed, int64_t index, std::byte* scratch) const;
   void redo_non_finite(const Arrays& arrays, const Item& item, const Sums& sums,
                        std::byte* scratch) const;
 

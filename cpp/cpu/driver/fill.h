@@ -27,6 +27,7 @@ class Filler {
   Filler(const std::vector<Source>& sources, const Window& largest, int channels,
          ScratchLayout& layout);
 
+  const std::vector<Source>& sources() const { return sources_; }
   bool only_copies() const { return sources_.size() == 1 && !sources_[0].is_normed; }
 
   // Each voxel takes `pitch` floats, with zeros after the channels.

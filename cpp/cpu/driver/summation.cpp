@@ -44,6 +44,7 @@ struct Summation::Stage {
 // What holds for one block of channels, in one phase.
 struct Summation::Pass {
   std::byte* scratch;
+  Wanted* wanted;
   int panels;
   int input_pitch;
   int sums_pitch;
@@ -135,7 +136,7 @@ Summation::Stage Summation::after_transform(const Stage& stage, int axis) const 
 }
 
 void Summation::sum(const Arrays& arrays, const float* packed, const Item& item, float* sums,
-                    std::byte* scratch) const {
+                    Wanted* wanted, std::byte* scratch) const {
   const Window window(method_, item.tile);
   Stage whole{window.extents(), sums_extents(item.tile), window_.in(scratch)};
   const Stage innermost = after_transform(after_transform(after_transform(whole, 0), 1), 2);
@@ -148,7 +149,7 @@ void Summation::sum(const Arrays& arrays, const float* packed, const Item& item,
     std::fill_n(sums, interleaving_.places() * positions * sums_pitch, 0.0f);
   }
 
-  Pass pass{scratch, panels.count, 0, sums_pitch * interleaving_.places(2)};
+  Pass pass{scratch, wanted, panels.count, 0, sums_pitch * interleaving_.places(2)};
   if (method_.axes[0].algorithm != nullptr && item.tile.n.count == 1) {
     pass.busy = find_busy_tiles(method_.axes[0], window.axis(0), item.tile.z.count);
   }
@@ -311,6 +312,7 @@ void Summation::multiply(const Pass& pass, const Stage& stage) const {
         .panel = weights + panel * pass.panel_step,
         .next_panel =
             panel + 1 < pass.panels ? weights + (panel + 1) * pass.panel_step : next_point,
+        .wanted = pass.wanted,
         .vectors = method_.vectors,
         .sums = stage.sums + panel * width,
         .pitch = pass.sums_pitch,

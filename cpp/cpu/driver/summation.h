@@ -28,6 +28,7 @@ class Summation {
   Summation(const Summation&) = delete;
 
   const Method& method() const { return method_; }
+  const std::vector<Source>& sources() const { return filler_.sources(); }
   const Interleaving& interleaving() const { return interleaving_; }
 
   // The whole packed weight has one phase's after another.
@@ -39,7 +40,7 @@ class Summation {
   Extents sums_extents(const Tile& tile) const;
 
   // Without `packed`, each block of weights is packed where it is used.
-  void sum(const Arrays& arrays, const float* packed, const Item& item, float* sums,
+  void sum(const Arrays& arrays, const float* packed, const Item& item, float* sums, Wanted* wanted,
            std::byte* scratch) const;
 
  private:

@@ -13,17 +13,6 @@ constexpr int kFetchingStrips = 4;
 // Short dot products, on an input that is read in place, outrun the processor's own prefetching.
 constexpr int kShortDotFloats = 256, kInputFloatsAhead = 1024;
 
-// Left to choose among the instruction's forms, GCC moves sums between registers, and spills some.
-inline void add_product(Vector& sum, Vector a, Vector b) {
-#ifdef __FMA__
-  Vector pinned = sum;
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(pinned) : "v"(a), "v"(b));
-  sum = pinned;
-#else
-  sum += a * b;
-#endif
-}
-
 // With one use for each input, AVX-512 saves an instruction by broadcasting it within the product.
 inline void add_product(Vector& sum, Vector a, const float& b) {
 #ifdef __AVX512F__
@@ -123,15 +112,28 @@ inline void multiply_strip(const Products& products, int first, const float* fet
   }
 }
 
+// With nothing wanted, a strip fetches what is in the cache already.
+inline const float* take_wanted(const Products& products, int64_t floats) {
+  Wanted& wanted = *products.wanted;
+  if (wanted.next == wanted.end) {
+    return products.panel;
+  }
+  Run& run = *wanted.next;
+  const uintptr_t first = run.first;
+  run.first += floats * sizeof(float);
+  wanted.next += run.first >= run.end;
+  return reinterpret_cast<const float*>(first);
+}
+
 template <Lanes kKind, int kPositions, int kVectors>
 __attribute__((flatten, noinline)) void multiply_strips(const Products& products, int first,
                                                         int count) {
   const int64_t part = int64_t{products.steps} * (kVectors * kLanes / kFetchingStrips);
   for (int strip = 0; strip < count; ++strip) {
-    const bool fetches = first == 0 && strip < kFetchingStrips;
-    multiply_strip<kKind, kPositions, kVectors>(
-        products, first + strip * kPositions,
-        fetches ? products.next_panel + strip * part : products.panel);
+    const float* fetched = first == 0 && strip < kFetchingStrips
+                               ? products.next_panel + strip * part
+                               : take_wanted(products, part);
+    multiply_strip<kKind, kPositions, kVectors>(products, first + strip * kPositions, fetched);
   }
 }
 

@@ -104,57 +104,89 @@ __attribute__((flatten)) void column_distances(const Rows& given, const float* c
 // One vector from each of a band's rows.
 template <int kRows, class Access>
 struct Band {
-  // Calls combine(a value, the coefficient there).
-  template <class Combine>
-  void apply(const Coefficient& coefficient, Combine combine) {
+  // Calls visit(row, the coefficient there).
+  template <class Visit>
+  void read(const Coefficient& coefficient, Visit visit) const {
     const float* start = coefficient.values + first * coefficient.pitch;
     if (coefficient.along_row) {
-      unrolled<kRows>([&](auto row) {
-        combine(values[row], access.read(start + row * coefficient.pitch + column));
-      });
-    } else {
       unrolled<kRows>(
-          [&](auto row) { combine(values[row], splat(start[row * coefficient.pitch])); });
+          [&](auto row) { visit(row, access.read(start + row * coefficient.pitch + column)); });
+    } else {
+      unrolled<kRows>([&](auto row) { visit(row, splat(start[row * coefficient.pitch])); });
     }
   }
 
   int64_t first, column;
   Access access;
-  Vector values[kRows];
 };
 
-__attribute__((flatten)) void normalize(const Rows& given_source, const Normalization& given,
-                                        const Rows& given_target) {
-  const Rows source = given_source, target = given_target;
-  const Normalization how = given;
-  const auto subtract = [](Vector& value, Vector other) { value -= other; };
-  const auto multiply = [](Vector& value, Vector other) { value *= other; };
-  const auto add = [](Vector& value, Vector other) { value += other; };
+// Tiles decide which of the two loops below meets a value, so they must round alike.
+inline Vector scale_and_shift(Vector value, Vector scale, Vector shift) {
+  add_product(shift, value, scale);
+  return shift;
+}
+
+inline void normalize_by_bands(const Rows source, const Normalization how, const Rows target) {
   for_each_band(source.count, [&](int64_t first, auto count) {
     for_each_vector(0, source.length, [&](int64_t i, auto access) {
-      Band<count, decltype(access)> band{first, i, access, {}};
+      const Band<count, decltype(access)> band{first, i, access};
+      Vector values[count.value], scales[count.value];
       unrolled<count>([&](auto row) {
         const float* from = source.values + (first + row) * source.pitch + i;
         prefetch(from, source.ahead);
-        band.values[row] = access.read(from);
+        values[row] = access.read(from);
       });
-      band.apply(how.mean, subtract);
-      band.apply(how.factor, multiply);
-      band.apply(how.scale, multiply);
-      band.apply(how.shift, add);
+      band.read(how.mean, [&](int row, Vector mean) { values[row] -= mean; });
+      band.read(how.factor, [&](int row, Vector factor) { values[row] *= factor; });
+      band.read(how.scale, [&](int row, Vector scale) { scales[row] = scale; });
+      band.read(how.shift, [&](int row, Vector shift) {
+        values[row] = scale_and_shift(values[row], scales[row], shift);
+      });
       if (how.residual.values != nullptr) {
-        band.apply(how.residual, add);
+        band.read(how.residual, [&](int row, Vector residual) { values[row] += residual; });
       }
       with_activation(how.activation, how.slope, [&](auto activate) {
-        unrolled<count>([&](auto row) { band.values[row] = activate(band.values[row]); });
+        unrolled<count>([&](auto row) { values[row] = activate(values[row]); });
       });
       unrolled<count>([&](auto row) {
         float* to = target.values + (first + row) * target.pitch + i;
         prefetch(to, target.ahead);
-        access.write(to, band.values[row]);
+        access.write(to, values[row]);
       });
     });
   });
+}
+
+// Where no coefficient changes down a column, they all stay in registers.
+inline void normalize_by_columns(const Rows source, const Normalization how, const Rows target) {
+  with_activation(how.activation, how.slope, [&](auto activate) {
+    for_each_vector(0, source.length, [&](int64_t i, auto access) {
+      const auto read = [&](const Coefficient& coefficient) {
+        return coefficient.along_row ? access.read(coefficient.values + i)
+                                     : splat(*coefficient.values);
+      };
+      const Vector mean = read(how.mean), factor = read(how.factor);
+      const Vector scale = read(how.scale), shift = read(how.shift);
+      for (int64_t row = 0; row < source.count; ++row) {
+        const float* from = source.values + row * source.pitch + i;
+        prefetch(from, source.ahead);
+        const Vector value = scale_and_shift((access.read(from) - mean) * factor, scale, shift);
+        access.write(target.values + row * target.pitch + i, activate(value));
+      }
+    });
+  });
+}
+
+__attribute__((flatten)) void normalize(const Rows& source, const Normalization& how,
+                                        const Rows& target) {
+  const bool has_even_columns =
+      (how.mean.pitch | how.factor.pitch | how.scale.pitch | how.shift.pitch) == 0;
+  // Memory that is still to be fetched had better be written in order.
+  if (has_even_columns && how.residual.values == nullptr && target.ahead == 0) {
+    normalize_by_columns(source, how, target);
+  } else {
+    normalize_by_bands(source, how, target);
+  }
 }
 
 }  // namespace

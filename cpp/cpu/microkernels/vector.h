@@ -80,6 +80,17 @@ inline Vector splat(float value) {
   return value - Vector{};
 }
 
+// Left to choose among the instruction's forms, GCC moves sums between registers, and spills some.
+inline void add_product(Vector& sum, Vector a, Vector b) {
+#ifdef __FMA__
+  Vector pinned = sum;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(pinned) : "v"(a), "v"(b));
+  sum = pinned;
+#else
+  sum += a * b;
+#endif
+}
+
 // Within each quad, interleaves runs of kRun lanes from the kHalf-th halves of `a` and `b`.
 template <int kRun, int kHalf>
 inline Vector zip(Vector a, Vector b) {
@@ -138,7 +149,8 @@ inline void for_each_run(int64_t count, Visit visit) {
 template <int kLevel = 1, class Element>
 inline void prefetch(const Element* address, int64_t ahead) {
   const uintptr_t bytes = static_cast<uintptr_t>(ahead) * sizeof(Element);
-  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + bytes), 0, 4 - kLevel);
+  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + bytes), 0,
+                     4 - kLevel);
 }
 
 struct Float32 {

@@ -60,7 +60,9 @@ def choose_blocking(form: Form, isa: "InstructionSet", method: Method, threads: 
     def fits(tile: tuple[int, ...]) -> bool:
         floats = _tile_floats(form, method, tile, round_up(panels * width, isa.lanes))
         enough = ROWS_FOR_FETCHING if can_pack else ROWS_FOR_PACKING
-        return floats <= (isa.costs.cached_floats if method.rows(tile) > enough else MAX_TILE_FLOATS)
+        return floats <= (
+            isa.costs.cached_floats if method.rows(tile) > enough else MAX_TILE_FLOATS
+        )
 
     def is_balanced() -> bool:
         items = tiles() * sets * ceil_div(all_panels, panels)
