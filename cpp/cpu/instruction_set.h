@@ -154,9 +154,9 @@ struct InstructionSet {
   void (*pack_planes)(const FilterPlanes& planes, const void* weight, float* panel);
   // The buffer's pitch must be whole vectors, here and in `finish`.
   void (*store)(const Block& block, void* operand, const float* buffer);
-  // sums = activation(alpha * sums + bias + residual), where the residual may be null.
-  void (*finish)(const Problem& problem, const Block& block, float* sums, const float* bias,
-                 const float* residual);
+  // target = activation(alpha * sums + bias + residual), where the residual may be null.
+  void (*finish)(const Problem& problem, const Rows& sums, const float* bias, const Rows& residual,
+                 const Rows& target);
   bool (*all_finite)(const float* values, int64_t count);
 
   Distances row_distances, column_distances;

@@ -92,6 +92,19 @@ def test_every_exact_winograd_kernel_is_exact_on_partial_tiles(order, stride, mo
         assert_exact("cpu", *arrays, kernel=kernel, **options)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("frames", [slice(0, 3), slice(1, 3), slice(2, 3)], ids=str)
+def test_full_panels_of_contiguous_filters_are_packed_exactly(dtype, frames):
+    """They are transformed in registers. The last panel, chunk and block here are partial."""
+    make = Arrays(dtype, "contiguous")
+    arrays = make(1, 2 * 83, 4, 4, 5), make(2 * 70, 83, 3, 3, 3)[:, :, frames]
+    options = {"groups": 2, "out_dtype": "float32"}
+    kernels = [name for name in candidates(*arrays, **options) if "x2x2_" in name]
+    assert len(kernels) >= len(instruction_sets())
+    for kernel in kernels:
+        assert_exact("cpu", *arrays, kernel=kernel, **options)
+
+
 @pytest.mark.parametrize("upsample", [1, 2])
 @pytest.mark.parametrize("padding", [(2, 0), (1, 1), (1, 0), (3, 2)], ids=str)
 @pytest.mark.parametrize("mode", ["zeros", "replicate", "reflect"])

@@ -114,7 +114,9 @@ def test_a_doubled_input_is_non_finite_only_where_the_reference_is(padding, valu
 def test_the_number_of_threads_changes_no_bit(order, monkeypatch):
     make = Arrays("float32", order, real=True)
     input, weight = 3 + make(2, 24, 6, 70, 90), make(24, 24, 1, 3, 3)
+    scaled = voxconv.Normed(input, "group", groups=2, scale=make(24), shift=make(24))
     calls = [
+        lambda: voxconv.conv3d(scaled, weight, padding=(0, 1, 1)),
         lambda: voxconv.norm(input, "group", groups=2),
         lambda: voxconv.norm(input, "instance", per_frame=True),
         lambda: voxconv.norm(input, "layer"),

@@ -84,14 +84,31 @@ void Epilogue::finish_lines(const InstructionSet& isa, const Problem& problem,
       const int filter = filters.first + part.first * filters.step;
       return const_cast<void*>(element_at(data, layout.dtype, position + filter * layout.c));
     };
+    // Whole vectors of float32 are read and written where they lie.
+    const auto rows_of = [&](const void* data, const Layout& layout, float* buffer) {
+      const Block own = block(layout);
+      const bool in_place =
+          own.dtype == DType::kFloat32 && own.column_step == 1 && part.count % isa.tile.lanes == 0;
+      return in_place ? Rows{static_cast<float*>(address(data, layout)), run.count, part.count,
+                             own.row_step, own.ahead}
+                      : Rows{buffer, run.count, part.count, sums.pitch};
+    };
     float* values = sums.line(n, z, p) + run.first * sums.pitch + part.first;
+    const Rows target = rows_of(operands.output, problem.output, values);
+    Rows added{};
     if (residual != nullptr) {
-      isa.load(block(problem.residual), address(operands.residual, problem.residual), residual);
+      added = rows_of(operands.residual, problem.residual, residual);
+      if (added.values == residual) {
+        isa.load(block(problem.residual), address(operands.residual, problem.residual), residual);
+      }
     }
     if (!only_stores) {
-      isa.finish(problem, block(problem.output), values, bias + part.first, residual);
+      isa.finish(problem, {values, run.count, part.count, sums.pitch}, bias + part.first, added,
+                 target);
     }
-    isa.store(block(problem.output), address(operands.output, problem.output), values);
+    if (only_stores || target.values == values) {
+      isa.store(block(problem.output), address(operands.output, problem.output), values);
+    }
   };
   // Runs of even length, so that none is too short for a vector.
   const int run_length = ceil_div(length, ceil_div(length, kRunPositions));

@@ -6,19 +6,21 @@
 namespace voxconv::cpu {
 namespace {
 
-__attribute__((flatten)) void finish(const Problem& problem, const Block& block, float* sums,
-                                     const float* bias, const float* residual) {
+__attribute__((flatten)) void finish(const Problem& problem, const Rows& given, const float* bias,
+                                     const Rows& given_residual, const Rows& given_target) {
   const float alpha = problem.alpha;
-  const int64_t rows = block.rows, columns = block.columns, pitch = block.pitch;
+  const Rows sums = given, residual = given_residual, target = given_target;
   with_activation(problem.activation, problem.slope, [&](auto activate) {
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t column = 0; column < columns; column += kLanes) {
-        const int64_t index = row * pitch + column;
-        Vector value = alpha * get(sums + index) + get(bias + column);
-        if (residual != nullptr) {
-          value += get(residual + index);
+    for (int64_t row = 0; row < sums.count; ++row) {
+      for (int64_t column = 0; column < sums.length; column += kLanes) {
+        const auto in = [&](const Rows& rows) { return rows.values + row * rows.pitch + column; };
+        Vector value = alpha * get(in(sums)) + get(bias + column);
+        if (residual.values != nullptr) {
+          prefetch(in(residual), residual.ahead);
+          value += get(in(residual));
         }
-        put(sums + index, activate(value));
+        prefetch(in(target), target.ahead);
+        put(in(target), activate(value));
       }
     }
   });
