@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from pytorch.test_deferral import C, Program, assert_as_in_pytorch, random_program
 from voxconv._arrays.recycler import MIN_BYTES, Recycler
-from voxconv.torch import _launch, accelerate
+from voxconv.torch import _launch, accelerate, restore
 
 pytestmark = pytest.mark.needs("cpu")
 
@@ -42,25 +42,72 @@ def test_memory_is_given_out_again_only_once_no_tensor_has_it():
     assert recycler.take(MIN_BYTES) is first
 
 
-def test_free_memory_goes_back_when_another_size_is_asked_for():
+def test_free_memory_goes_back_once_there_is_no_room_for_it():
     recycler = Recycler()
-    first = weakref.ref(recycler.take(MIN_BYTES))
-    assert first() is not None
+    first = weakref.ref(recycler.take(16 * MIN_BYTES))
     recycler.take(2 * MIN_BYTES)
+    assert first() is not None
+    recycler.take(3 * MIN_BYTES)
     assert first() is None
 
 
-@torch.no_grad()
-def test_a_chain_takes_turns_at_two_tensors(monkeypatch):
-    def function(m, x):
-        for _ in range(6):
-            x = m.conv(x)
-        return x
+def test_a_small_call_lets_go_of_what_a_large_one_has_kept():
+    recycler = Recycler()
+    large = weakref.ref(recycler.take(16 * MIN_BYTES))
+    recycler.end_call()
+    recycler.take(MIN_BYTES)
+    assert large() is not None
+    recycler.end_call()
+    assert large() is None
 
-    taken, take = [], Recycler.take
-    monkeypatch.setattr(Recycler, "take", lambda *call: taken.append(take(*call)) or taken[-1])
-    accelerate(Program(function))(large_volume())
-    assert (len(taken), len(set(map(id, taken)))) == (5, 2)  # The caller's result is fresh.
+
+def chain(m, x):
+    for _ in range(6):
+        x = m.conv(x)
+    return x
+
+
+@pytest.fixture
+def taken(monkeypatch):
+    """Weak references to the storages that were given out."""
+    seen, take = [], Recycler.take
+
+    def noting(*call):
+        storage = take(*call)
+        seen.append(weakref.ref(storage))
+        return storage
+
+    monkeypatch.setattr(Recycler, "take", noting)
+    return seen
+
+
+@torch.no_grad()
+def test_a_chain_takes_turns_at_two_tensors_and_the_next_call_gets_all_but_the_result(taken):
+    model, x = accelerate(Program(chain)), large_volume()
+    first = model(x)
+    assert (len(taken), len({id(each()) for each in taken})) == (6, 2)
+    kept, expected = taken[-2](), first.clone()
+    second = model(-x)
+    assert taken[6]() is kept
+    assert second.data_ptr() != first.data_ptr()
+    assert torch.equal(first, expected)
+    assert torch.equal(model(x), expected)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("ending", ["deleted", "restored", "followed by another"])
+def test_kept_memory_goes_back_when_the_model_is(taken, ending):
+    model = accelerate(Program(chain))
+    model(large_volume())
+    kept = taken[-2]
+    assert kept() is not None
+    if ending == "deleted":
+        del model
+    elif ending == "restored":
+        restore(model)
+    else:
+        accelerate(Program(chain))(large_volume())
+    assert kept() is None
 
 
 def test_a_storage_that_the_model_keeps_is_not_used_again():
@@ -91,3 +138,21 @@ def test_the_source_of_a_norm_that_needs_a_pass_is_freed_before_the_convolution(
 ):
     assert_as_in_pytorch(lambda m, x: m.conv(activation(F.group_norm(m.conv(x), 2))), large_volume)
     assert launches == expected
+
+
+@torch.no_grad()
+def test_a_value_whose_last_frames_are_cached_stays_channels_last(monkeypatch):
+    def function(m, x):
+        y = F.silu(F.group_norm(x, 2))
+        cache = y[:, :, -2:].clone()
+        return m.conv(y), cache
+
+    strides, call = {}, _launch.run_profiled
+
+    def noting(keywords, given):
+        strides[keywords.name] = given.input.stride(1)
+        return call(keywords, given)
+
+    monkeypatch.setattr(_launch.Attachment, "call", staticmethod(noting))
+    accelerate(Program(function))(large_volume())
+    assert strides["conv3d"] == 1

@@ -37,7 +37,8 @@ def accelerate(
     that needs gradients, or whose dtype or device is not voxconv's, runs in PyTorch.
 
     Args:
-        backend: As for `voxconv.conv3d`. The default follows the tensors' device.
+        backend: As for `voxconv.conv3d`. The default follows the tensors' device. With a name,
+            even the blocks that are too small to gain by it are fused.
         fast_math: As for `voxconv.conv3d`. On CUDA it is also on wherever PyTorch may use TF32.
         tune: On each new shape, times the best kernels and PyTorch's own, and keeps the fastest.
         fuse: If false, each `nn.Conv3d` runs by itself, and nothing else changes.

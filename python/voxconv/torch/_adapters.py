@@ -8,7 +8,7 @@ import functools
 import importlib
 from typing import Any
 
-from voxconv.torch._fusion.scope import ALWAYS, NEVER, Scope
+from voxconv.torch._fusion.scope import AT_ANY_SIZE, NEVER, Scope
 from voxconv.torch._runner import runner_of
 
 MODULES = {
@@ -24,7 +24,8 @@ def _migrate(module: Any, state: dict[str, Any]) -> None:
     module.__setstate__(state)
     if runner := next(filter(None, map(runner_of, module.modules())), None):
         for part in module.modules():
-            part._call_impl = Scope(part, *runner.settings, ALWAYS if part is module else NEVER)
+            opens = AT_ANY_SIZE if part is module else NEVER
+            part._call_impl = Scope(part, *runner.settings, opens)
 
 
 @functools.cache

@@ -222,7 +222,8 @@ class ScriptedForward:
             if argument.name in left or argument.has_default_value():
                 given.append(left.pop(argument.name, argument.default_value))
         fits = not left and len(given) == len(self._arguments)
-        if not fits or torch.compiler.is_compiling() or not self.scope.can_open(given):
+        is_ours = fits and not torch.compiler.is_compiling()
+        if not is_ours or self.scope.is_too_small(given) or not self.scope.can_open(given):
             return self.method(*arguments, **keywords)
         # TorchScript works on its own copies of lists.
         return self.scope.run(self._interpret, tree_map(lambda leaf: leaf, given), {})

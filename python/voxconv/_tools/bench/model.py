@@ -1,5 +1,6 @@
 """Verifies and times a whole model, with random weights, before and after `accelerate`."""
 
+import collections
 import copy
 import ctypes
 import functools
@@ -77,7 +78,9 @@ def _build(recipe: Model, job: Job) -> tuple[Any, Any]:
 def _accelerated(model: Any, job: Job) -> Any:
     from voxconv.torch import accelerate
 
-    return accelerate(model, backend=job.backend, fast_math=job.fast_math)
+    # As users call it: to name a device's own back end would fuse what is too small to gain.
+    backend = None if job.backend in ("cpu", "cuda") else job.backend
+    return accelerate(model, backend=backend, fast_math=job.fast_math)
 
 
 def _shares_of_time(recipe: Model, model: Any, x: Any) -> dict[str, float]:
@@ -112,7 +115,8 @@ def _peak_bytes(recipe: Model, job: Job, accelerated: bool, threads: int) -> int
     run = functools.partial(recipe.run, _accelerated(model, job) if accelerated else model, x)
     with at_its_best(job.fast_math, threads):
         if not x.is_cuda:
-            return resident_growth(run)
+            # The second call starts with the memory that the first has kept.
+            return resident_growth(lambda: collections.deque((run() for _ in range(2)), 0))
         run()  # cuDNN's tuning takes all the memory that it can.
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()

@@ -67,11 +67,11 @@ def _expose_in_their_sessions(tensors: list[Any]) -> None:
 
 
 class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, scope: Any) -> None:
+    def __init__(self, scope: Any, recycler: Recycler) -> None:
         Session.__init__(self)
         TorchFunctionMode.__init__(self)
         self.scopes = [scope]  # Of the modules that are running, the innermost last.
-        self.recycler = Recycler()
+        self.recycler = recycler
         self.monai_tensor: Any = None  # The first that a step has read.
         self._gradients, self._inference = (
             torch.is_grad_enabled(),

@@ -1,6 +1,8 @@
 """Opens a session around a module's call, unless a module around it has."""
 
+import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,19 +11,29 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 from torch.utils._pytree import tree_map_only
 
-from voxconv._arrays.recycler import recycler
+from voxconv._arrays.recycler import Recycler, recycler
 from voxconv.torch._fusion.calls import tensors_in
 from voxconv.torch._fusion.eager import EagerSession, why_not_defer
+from voxconv.torch._fusion.size import TOO_SMALL, least_positions, positions_of
 from voxconv.torch._launch import Attachment, Block
 
 # When a scope opens a session. Within another's, it only gives its name to what runs.
-ALWAYS, ON_VOLUMES, NEVER = "always", "on volumes", "never"
+ALWAYS, AT_ANY_SIZE, ON_VOLUMES, NEVER = "always", "at any size", "on volumes", "never"
 
-_thread = threading.local()
+
+class _Thread(threading.local):
+    session: EagerSession | None = None
+    recycler: Recycler | None = None  # It outlasts the session, for the results.
+    too_few: float = -1  # The positions of a running call that is too small to fuse.
+
+
+_thread = _Thread()
+# The memory of the last session to end, for as long as its model is there to use it again.
+_spare: "weakref.WeakKeyDictionary[Scope, Recycler]" = weakref.WeakKeyDictionary()
 
 
 def open_session() -> EagerSession | None:
-    return getattr(_thread, "session", None)
+    return _thread.session
 
 
 class Scope(Attachment):
@@ -48,7 +60,8 @@ class Scope(Attachment):
         module = self.module
         if torch.compiler.is_compiling():
             return type(module)._call_impl(module, *arguments, **keywords)
-        return self.run(type(module)._call_impl, (module, *arguments), keywords)
+        call = functools.partial(type(module)._call_impl, module)
+        return self.run(call, arguments, keywords)
 
     def run(self, function: Callable[..., Any], arguments: Any, keywords: dict[str, Any]) -> Any:
         if (session := open_session()) is not None:
@@ -57,26 +70,39 @@ class Scope(Attachment):
                 return function(*arguments, **keywords)
             finally:
                 session.scopes.pop()
-        if self.opens == NEVER or not self.can_open(arguments, keywords):
+        if self.opens == NEVER:
+            return function(*arguments, **keywords)
+        if self.is_too_small(arguments):
+            outer = _thread.too_few
+            try:
+                _thread.too_few = max(outer, positions_of(arguments))
+                return function(*arguments, **keywords)
+            finally:
+                _thread.too_few = outer
+        if not self.can_open(arguments, keywords):
             return function(*arguments, **keywords)
         return self._open(function, arguments, keywords)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _open(self, function: Callable[..., Any], arguments: Any, keywords: dict[str, Any]) -> Any:
-        session = EagerSession(self)
+        session = EagerSession(self, _spare.pop(self, Recycler()))
+        _spare.clear()
         try:
-            _thread.session = session
+            _thread.session, _thread.recycler = session, session.recycler
             with session:
                 result = function(*arguments, **keywords)
         finally:
             _thread.session = None
-            session.recycler.drop_free()
-            session.settle()
+            try:
+                session.settle()
+            finally:
+                _thread.recycler = None
+        session.recycler.end_call()
+        _spare[self] = session.recycler
         return result if session.monai_tensor is None else _like(session.monai_tensor, result)
 
     def launch(self, block: Block) -> Any:
-        session = open_session()
-        token = recycler.set(session and session.recycler)
+        token = recycler.set(_thread.recycler)
         try:
             return super().launch(block)
         finally:
@@ -88,6 +114,20 @@ class Scope(Attachment):
         if reason := why_not_defer() or self._why_not_open():
             self.unfused.add(reason)
         return not reason
+
+    def is_too_small(self, arguments: Any) -> bool:
+        is_forced = self.settings.backend is not None or self.opens == AT_ANY_SIZE
+        if is_forced or why_not_defer():  # A tracer's sizes are not numbers.
+            return False
+        if (positions := positions_of(arguments)) <= _thread.too_few:
+            return True
+        if is_small := positions < self._least_positions:
+            self.unfused.add(TOO_SMALL)
+        return is_small
+
+    @functools.cached_property
+    def _least_positions(self) -> float:
+        return least_positions(self.module, self.is_graph)
 
     def _why_not_open(self) -> str | None:
         if torch.is_grad_enabled() and any(p.requires_grad for p in self.module.parameters()):
