@@ -124,6 +124,8 @@ STEPS = [
     lambda m, x, y: x.neg_(),
     lambda m, x, y: x.sin(),
     lambda m, x, y: F.max_pool3d(x, 3, 1, padding=1),
+    lambda m, x, y: F.softmax(x, 1),
+    lambda m, x, y: x.softmax(-1),
     lambda m, x, y: F.avg_pool3d(x, (1, 3, 3), 1, (0, 1, 1)),
     lambda m, x, y: F.hardtanh(x, inplace=True),
     lambda m, x, y: torch.ops.aten.neg_.default(x),

@@ -156,3 +156,16 @@ def test_a_value_whose_last_frames_are_cached_stays_channels_last(monkeypatch):
     monkeypatch.setattr(_launch.Attachment, "call", staticmethod(noting))
     accelerate(Program(function))(large_volume())
     assert strides["conv3d"] == 1
+
+
+@pytest.mark.parametrize("softmax", [torch.softmax, torch.Tensor.softmax, F.softmax])
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last_3d])
+@torch.no_grad()
+def test_a_last_softmax_leaves_the_models_memory_for_the_next_call(softmax, order, taken):
+    model = accelerate(Program(lambda m, x: softmax(m.conv(x), dim=1)))
+    x = large_volume().contiguous(memory_format=order)
+    result = model(x)
+    logits, probabilities = (each() for each in taken)
+    assert logits is not None
+    assert probabilities.data_ptr() == result.data_ptr()
+    torch.testing.assert_close(result, restore(model)(x), check_stride=True)

@@ -62,7 +62,7 @@ def _size(storages: Iterable[Any]) -> int:
     return sum(map(len, storages))
 
 
-# It is set only during a launch, and serves that one's result and temporaries.
+# It is set only during a step of a model, and serves that one's result and temporaries.
 recycler: ContextVar[Recycler | None] = ContextVar("recycler", default=None)
 
 

@@ -57,7 +57,7 @@ def evaluate(node: Node, for_us: bool = True) -> Any:
         # A slice is copied into a cache, and a convolution then reads the whole.
         values = [each and evaluate(each, for_us or node.kind == "slice") for each in node.inputs]
         start = time.perf_counter()
-        value = node.replay(*values)
+        value = node.owner.with_memory(node.replay, *values)
         if storage_of(value) == storage_of(values[0]):
             return value
         note = f"{IN_WORDS.get(node.kind, node.kind)}: no block takes it in"

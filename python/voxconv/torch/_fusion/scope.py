@@ -102,9 +102,13 @@ class Scope(Attachment):
         return result if session.monai_tensor is None else _like(session.monai_tensor, result)
 
     def launch(self, block: Block) -> Any:
+        return self.with_memory(super().launch, block)
+
+    def with_memory(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """What we allocate meanwhile comes from the session's recycler."""
         token = recycler.set(_thread.recycler)
         try:
-            return super().launch(block)
+            return function(*arguments)
         finally:
             recycler.reset(token)
 

@@ -41,6 +41,7 @@ class Compiler:
 
     is_eager = False
     settings = Settings(None, fast_math=False, tune=False)
+    with_memory = staticmethod(operator.call)
 
     def launch(self, block: Block) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""Convolutions, norms and pools."""
+"""Convolutions, norms, pools and softmax."""
 
 import functools
 from typing import Any, NamedTuple
@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 
+from voxconv._arrays import framework_of
+from voxconv._arrays.tensor import CONTIGUOUS
 from voxconv.torch._fusion.graph import Step
 from voxconv.torch._fusion.recognise.table import aten, integers, recognises
 from voxconv.torch._geometry import Geometry
@@ -204,3 +206,25 @@ def _pool(function: Any, input: Any, *arguments: Any, **keywords: Any) -> Step |
 
 for _function in (F.max_pool3d, aten.max_pool3d.default):
     recognises(_function)(functools.partial(_pool, _function))
+
+
+@recognises(torch.softmax, torch.Tensor.softmax, aten.softmax.int)
+def _softmax(input: Any, dim: int, dtype: Any = None) -> Step | None:
+    """PyTorch does it, but into our memory: faulting in a new result takes as long again."""
+
+    def replay(x: Any) -> Any:
+        if type(x) is not torch.Tensor:  # A compiler is tracing it.
+            return x.softmax(dim)
+        result = framework_of("input", x).empty(x.shape, "float32", CONTIGUOUS)
+        return torch.softmax(x, dim, out=result)
+
+    is_usual = input.is_cpu and input.dim() == 5 and input.dtype == torch.float32
+    is_usual = is_usual and type(dim) is int and dtype is None
+    return Step("softmax", (input,), None, replay) if is_usual else None
+
+
+@recognises(F.softmax)
+def _functional_softmax(
+    input: Any, dim: Any = None, _stacklevel: int = 3, dtype: Any = None
+) -> Step | None:
+    return _softmax(input, dim, dtype)
