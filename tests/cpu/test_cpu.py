@@ -1,6 +1,7 @@
 """What only the CPU back end has: its algorithms, vector widths, blocking and scratch memory."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -55,6 +56,53 @@ def test_every_vector_width_runs_on_any_processor():
 def test_the_algorithm_follows_from_the_shape(input, weight, options, algorithm):
     make = specs("float32")
     assert voxconv.plan(make(input), make(weight), **options).kernel.startswith(algorithm)
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "kernel"),
+    [(8, 8, "implicit_gemm_portable8"), (8, 9, "implicit_gemm_portable16"),
+     (256, 2, "few_filters_portable16")],
+)  # fmt: skip
+def test_filters_that_fill_half_of_the_widest_vector_take_the_next(
+    channels, filters, kernel, monkeypatch
+):
+    sets = [isa for isa in instruction_sets() if isa.name.startswith("portable")][::-1]
+    monkeypatch.setattr("voxconv._backends.cpu.backend.instruction_sets", lambda: sets)
+    make = specs("float32")
+    assert (
+        voxconv.plan(make(1, channels, 7, 9, 43), make(filters, channels, 2, 2, 2)).kernel == kernel
+    )
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 8, 16, 32, 64])
+def test_strips_of_every_spacing_on_a_panel_of_one_vector(channels, stride):
+    make = Arrays("float32", "last")
+    input, weight = make(1, channels, 2, 4, 77), make(4, channels, 2, 3, 2)
+    for isa, method in itertools.product(instruction_sets(), ("implicit_gemm", "winograd_1x2x1")):
+        assert_exact("cpu", input, weight, stride=(1, 1, stride), kernel=f"{method}_{isa.name}")
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("taps", [3, 5, 6, 7, 9])
+def test_runs_of_taps_on_one_channel_change_no_bit(taps, stride):
+    make = Arrays("float32", real=True)
+    input, weight = make(1, 1, 2, 3, 90), make(4, 1, 2, 2, taps)
+    for isa in instruction_sets():
+        options = {"stride": (1, 1, stride), "kernel": f"implicit_gemm_{isa.name}"}
+        assert_close("cpu", input, weight, **options)
+        too_short_for_a_strip = voxconv.conv3d(input[..., : taps + 2], weight, **options)
+        whole = voxconv.conv3d(input, weight, **options)
+        assert_same(whole[..., : too_short_for_a_strip.shape[-1]], too_short_for_a_strip)
+
+
+def test_lines_are_cut_into_whole_strips_for_a_panel_of_one_vector():
+    make = Arrays("float32", "last")
+    input, weight = make(1, 1, 30, 30, 150), make(4, 1, 2, 2, 7)
+    options = {"kernel": "implicit_gemm_portable16"}
+    width = int(re.findall(r"x(\d+) positions", voxconv.plan(input, weight, **options).steps[0])[0])
+    assert width in range(16, 144, 16)
+    assert_exact("cpu", input, weight, **options)
 
 
 def test_inexact_tiles_need_fast_math():

@@ -59,6 +59,15 @@ def _passes(kind: str) -> dict[str, "InstructionSet"]:
     return {f"{kind}_{isa.name}": isa for isa in instruction_sets()}
 
 
+def _best_first(op: Conv) -> list["InstructionSet"]:
+    """Filters that fill half of an AVX-512 vector are faster on AVX2, with its smaller sums."""
+    widest, *others = sets = instruction_sets()
+    is_half_empty = widest.lanes >= max(16, 2 * op.group_out_channels)
+    if is_half_empty and ranked_methods(op, widest)[0].lanes == "filters":
+        return [others[0], widest, *others[1:]]
+    return sets
+
+
 class CpuBackend(Backend):
     name = "cpu"
     takes_shortcuts = True
@@ -81,7 +90,7 @@ class CpuBackend(Backend):
         return num_threads()
 
     def rank(self, op: Conv, offered: Collection[str], target: int) -> Mapping[str, Any]:
-        every = ((isa, method) for isa in instruction_sets() for method in ranked_methods(op, isa))
+        every = ((isa, method) for isa in _best_first(op) for method in ranked_methods(op, isa))
         named = {f"{method.name}_{isa.name}": (isa, method) for isa, method in every}
         return {name: settings for name, settings in named.items() if name in offered}
 

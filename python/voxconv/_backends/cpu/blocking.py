@@ -16,6 +16,7 @@ MAX_TILE_FLOATS = 2 << 20
 # or for packing it.
 ROWS_FOR_FETCHING, ROWS_FOR_PACKING = 72, 288
 ROWS_FOR_THREADS = 24  # Below this, threads rather share out filters than positions.
+EVEN_STRIP = 16  # A panel of one vector is fastest on lines of whole strips: see multiply.h.
 
 MAX_FILTERS = 512  # That share one window.
 MAX_SUMS = 1024  # Of one position, in all its phases.
@@ -69,6 +70,9 @@ def choose_blocking(form: Form, isa: "InstructionSet", method: Method, threads: 
         return items >= threads * ITEMS_PER_THREAD or items % threads == 0
 
     tile = largest_box(op, fits, steps)
+    has_even_strips = method.lanes == "filters" and method.vectors == steps[3] == 1
+    if has_even_strips and EVEN_STRIP <= tile[3] < op.extents[3]:
+        tile = largest_box(op, fits, steps := (*steps[:3], EVEN_STRIP))
     while not is_balanced():
         smaller = shrink_box(tile, op, steps)
         if smaller and (panels == 1 or (can_pack and method.rows(tile) > ROWS_FOR_THREADS)):
