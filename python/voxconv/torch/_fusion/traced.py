@@ -41,13 +41,15 @@ class Compiler:
 
     is_eager = False
     settings = Settings(None, fast_math=False, tune=False)
-    with_memory = staticmethod(operator.call)
 
     def launch(self, block: Block) -> Any:
         try:
             return dispatch(with_settings(self.settings, block), block.given)
         except (ValueError, TypeError):  # It is past a limit of ours.
             return block.original()
+
+    def with_memory(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
 
     def count(self, outcome: Outcome, start: float) -> None:
         return
