@@ -3,6 +3,7 @@
 A method fixes every bit of the result, so nothing here may depend on the number of threads.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -89,6 +90,7 @@ def _winograd_name(tile: tuple[int, ...]) -> str:
     return f"winograd_{'x'.join(map(str, tile))}"
 
 
+@functools.lru_cache(maxsize=32)  # Tuning plans one op again for each kernel.
 def ranked_methods(op: Conv, isa: "InstructionSet") -> list[Method]:
     """Every method that can run the problem, the likely fastest first."""
     return sorted(_methods(op, isa), key=lambda method: _cycles(method.form(op), isa, method))
