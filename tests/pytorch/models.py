@@ -171,3 +171,11 @@ def left_to_pytorch(function):
     norms = "group_norm instance_norm layer_norm linalg_vector_norm rsqrt"
     kinds = norms.split(), ["_convolution"], ["pad"]
     return result, tuple(sum(counts[name] for name in names) for names in kinds)
+
+
+def assert_runs_on_voxconv(model, original, x, exact=None):
+    result, left = pytorchs_convolutions(lambda: run(model, x))
+    assert left == []
+    assert_as_accurate(
+        result, run(original, x), in_float64(original, x) if exact is None else exact
+    )

@@ -1,29 +1,21 @@
-"""`voxconv.torch.accelerate`, on real models' classes and on awkward ones."""
+"""How an accelerated model behaves: its settings, copies, report and way back."""
 
 import copy
 import functools
-import gc
-import inspect
 import pickle
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.flop_counter import FlopCounterMode
 
 import voxconv
 from helpers import run_python
 from pytorch.models import (
-    RECIPES,
-    assert_as_accurate,
-    assert_matches_original,
+    assert_runs_on_voxconv,
     build,
     distance,
-    in_float64,
-    left_to_pytorch,
-    original_result,
     pytorchs_convolutions,
     run,
 )
@@ -31,54 +23,6 @@ from voxconv.torch import _launch, accelerate, report, restore
 
 pytest.importorskip("diffusers")
 pytestmark = pytest.mark.needs("cpu")
-
-
-def assert_runs_on_voxconv(model, original, x, exact=None):
-    result, left = pytorchs_convolutions(lambda: run(model, x))
-    assert left == []
-    assert_as_accurate(
-        result, run(original, x), in_float64(original, x) if exact is None else exact
-    )
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("name", RECIPES)
-def test_a_model_matches_its_original_with_no_convolution_left_to_pytorch(name, dtype, monkeypatch):
-    # Cosmos needs this, which PyTorch lacks for bfloat16 on a CPU.
-    pool, wide = F.avg_pool3d, torch.float64
-    monkeypatch.setattr(F, "avg_pool3d", lambda x, *a, **k: pool(x.to(wide), *a, **k).to(x.dtype))
-    model, x = build(name, dtype)
-    keys = list(model.state_dict())
-    assert accelerate(model) is model
-    result, left = pytorchs_convolutions(lambda: run(model, x))
-    assert (left, list(model.state_dict())) == ([], keys)
-    assert_matches_original(name, result)
-
-
-def test_the_profiler_does_see_pytorchs_convolutions():
-    assert pytorchs_convolutions(lambda: run(*build("qwen2")))[1] == [[32, 3, 2, 14, 14]]
-
-
-@pytest.mark.needs("emulator")
-@pytest.mark.parametrize(("name", "frames"), [("wan21", 5), ("segresnet", 8), ("unet", 8)])
-def test_a_model_matches_with_its_blocks_on_the_emulator(name, frames):
-    original, x = build(name)
-    model, x = accelerate(copy.deepcopy(original), backend="emulator"), x[:, :, :frames, :8, :8]
-    result, left = left_to_pytorch(lambda: run(model, x))
-    assert left == (0, 0, 0)
-    assert_as_accurate(result, run(original, x), in_float64(original, x))
-
-
-# Of norms, convolutions of any kind, and paddings. The norms are those of attention, on three axes.
-# The paddings come before an average, a reshape or a wavelet's last step.
-LEFT = {"wan22": (0, 0, 12), "hunyuan": (2, 0, 0), "cogvideox": (0, 0, 6), "cosmos": (0, 0, 1)}
-
-
-@pytest.mark.parametrize("name", RECIPES)
-def test_how_much_each_model_leaves_to_pytorch(name):
-    model, x = build(name)
-    assert left_to_pytorch(lambda: run(model, x))[1][1] > 0
-    assert left_to_pytorch(lambda: run(accelerate(model), x))[1] == LEFT.get(name, (0, 0, 0))
 
 
 def test_our_calls_have_names_in_a_profile():
@@ -119,77 +63,6 @@ def test_new_weights_are_seen_however_they_arrive(name, tmp_path):
     assert torch.equal(run(type(original).from_pretrained(tmp_path), x), run(original, x))
 
 
-@pytest.mark.parametrize("hooks_first", [False, True])
-@pytest.mark.parametrize("name", ["wan21", "hunyuan", "cogvideox"])
-@pytest.mark.parametrize("kind", ["offloading", "layerwise casting"])
-def test_hooks_that_bring_the_weights_only_when_needed_keep_working(kind, name, hooks_first):
-    def add_hooks(model):
-        if kind == "offloading":
-            pytest.importorskip("accelerate").cpu_offload(model, torch.device("cpu"))
-        else:
-            model.enable_layerwise_casting(torch.bfloat16, model.dtype)
-        return model
-
-    (model, x), original = build(name), add_hooks(build(name)[0])
-    model = accelerate(add_hooks(model)) if hooks_first else add_hooks(accelerate(model))
-    exact = run(add_hooks(build(name, torch.float64)[0]), x.double())
-    assert_runs_on_voxconv(model, original, x, exact)
-    assert torch.equal(run(restore(model), x), run(original, x))
-
-
-@pytest.mark.parametrize("name", ["hunyuan", "cogvideox", "ltx"])
-def test_a_hook_or_a_wrapper_on_the_inner_convolution_gets_the_padded_input(name):
-    (original, x), model = build(name), accelerate(build(name)[0])
-    for each in (original, model):
-        each.encoder.conv_in.conv.register_forward_pre_hook(lambda _, given: given[0].flip(2))
-        each.decoder.conv_in.conv = nn.Sequential(nn.Tanh(), each.decoder.conv_in.conv)
-    assert_runs_on_voxconv(model, original, x)
-
-
-@pytest.mark.parametrize("fuse", [False, True])
-@pytest.mark.parametrize("before", [False, True])
-def test_a_method_that_is_replaced_on_the_class_runs(before, fuse, monkeypatch):
-    def circular(self, input, weight, bias):
-        return F.conv3d(F.pad(input, (1, 1, 0, 0, 0, 0), "circular")[..., 2:], weight, bias)
-
-    def centred(self, x, cache_x=None):
-        return nn.Conv3d.forward(
-            self, F.pad(x, [n // 2 for n in self.kernel_size[::-1] for _ in "lh"])
-        )
-
-    original, x = build("wan21")[0].encoder.conv_in, torch.randn(1, 3, 4, 5, 6)
-    unpatched, model = run(original, x), copy.deepcopy(original)
-    for kind, name, method in (
-        (nn.Conv3d, "_conv_forward", circular),
-        (type(model), "forward", centred),
-    ):
-        with monkeypatch.context() as patch:
-            accelerate(model, fuse=fuse)
-            patch.setattr(kind, name, method)
-            if before:
-                accelerate(model, fuse=fuse)
-            assert distance(run(model, x), unpatched) > 0.1
-            assert_runs_on_voxconv(model, original, x)
-
-
-class Eighths(torch.Tensor):
-    @classmethod
-    def __torch_function__(cls, function, types, arguments=(), keywords=None):
-        if function is not torch.conv3d:
-            return super().__torch_function__(function, types, arguments, keywords)
-        input, weight, *rest = arguments
-        return function(input, weight.as_subclass(torch.Tensor) / 8, *rest)
-
-
-@pytest.mark.parametrize("fuse", [False, True])
-def test_a_weight_whose_class_decodes_it_is_left_to_pytorch(fuse):
-    model, x = nn.Conv3d(2, 3, 1, bias=False), torch.randn(1, 2, 2, 2, 2)
-    expected = run(model, x) / 8
-    model.weight = nn.Parameter(model.weight.detach().as_subclass(Eighths))
-    assert torch.equal(run(accelerate(model, fuse=fuse), x), expected)
-    assert "a Eighths" in report(model)
-
-
 def test_pytorchs_number_of_threads_is_followed_unless_ours_is_set(monkeypatch, request):
     request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
     monkeypatch.setattr("voxconv._backends.cpu.threads.chosen", None)
@@ -200,47 +73,6 @@ def test_pytorchs_number_of_threads_is_followed_unless_ours_is_set(monkeypatch, 
     voxconv.set_num_threads(2)
     assert "on 2 CPU threads" in str(voxconv.plan(*arrays))
     assert "1 threads" in run_python("-m", "voxconv", "info", OMP_NUM_THREADS="1").stdout
-
-
-@pytest.mark.parametrize("fuse", [False, True])
-@torch.no_grad()
-def test_tracers_see_the_original_or_are_told_to_restore_it(fuse, monkeypatch):
-    original, x = (
-        nn.Sequential(Standardised(2, 2, 3), nn.Conv3d(2, 3, 1)),
-        torch.randn(1, 2, 3, 3, 3),
-    )
-    model = accelerate(copy.deepcopy(original), fuse=fuse)
-    assert inspect.signature(model[0].forward) == inspect.signature(original[0].forward)
-    assert torch.fx.symbolic_trace(model).code == torch.fx.symbolic_trace(original).code
-    assert torch.equal(torch.jit.trace(model, x)(x), original(x))
-    torch.testing.assert_close(torch.export.export(model[0], (x,)).module()(x), original[0](x))
-    with pytest.raises(RuntimeError, match=r"voxconv\.torch\.restore"):
-        torch.jit.script(model)
-    assert torch.equal(torch.jit.script(restore(model)[1])(x), original[1](x))
-
-    # torch.onnx.export is torch.export with this flag, and then a translation of ATen's operators.
-    monkeypatch.setattr(torch.onnx, "is_in_onnx_export", lambda: True)
-    assert "voxconv" not in str(torch.export.export(accelerate(model, fuse=fuse), (x,)).graph)
-
-
-def test_deleting_a_model_frees_its_weights_without_the_cycle_collector(request):
-    request.addfinalizer(gc.enable)
-    model, x = accelerate(nn.Sequential(Shifted(2, 2, 1), nn.ReLU())), torch.ones(1, 2, 2, 2, 2)
-    run(model, x)
-    gc.disable()
-    run(model, x)
-    storage = StorageWeakRef(model[0].weight.untyped_storage())
-    del model
-    assert storage.expired()
-
-
-def test_a_layer_that_was_offloaded_is_pickled():
-    hooks = pytest.importorskip("accelerate.hooks")
-    original, x = build("wan21")[0].encoder.conv_in, torch.randn(1, 3, 2, 4, 4)
-    model = accelerate(copy.deepcopy(original))
-    hooks.add_hook_to_module(model, hooks.AlignDevicesHook("cpu", offload=True))
-    hooks.remove_hook_from_module(model)
-    assert_runs_on_voxconv(pickle.loads(pickle.dumps(model)), original, x)
 
 
 def test_a_layer_that_is_restored_within_an_accelerated_model_is_pytorchs():
@@ -275,52 +107,6 @@ def test_a_model_that_cannot_gain_gets_a_warning_with_the_reason():
             accelerate(model)
 
 
-class Standardised(nn.Conv3d):
-    def forward(self, x):
-        weight = self.weight - self.weight.mean()
-        return F.conv3d(x, weight, bias=self.bias, padding="same", dilation=self.dilation)
-
-
-class Doubled(nn.Conv3d):
-    def _conv_forward(self, input, weight, bias):
-        return super()._conv_forward(2 * input, weight, bias)
-
-
-class Shifted(nn.Conv3d):
-    def forward(self, x):
-        return super().forward(x + 1)
-
-
-MODULES = {
-    "its own F.conv3d": lambda: Standardised(4, 6, (2, 3, 3), dilation=(1, 2, 1)),
-    "its own _conv_forward": lambda: Doubled(4, 6, 3, padding=1, padding_mode="reflect"),
-    "super().forward": lambda: Shifted(4, 6, 3, stride=2, groups=2),
-    "circular": lambda: nn.Conv3d(4, 6, (2, 3, 4), padding="same", padding_mode="circular"),
-    "replicate": lambda: nn.Conv3d(4, 6, 3, 1, (0, 1, 2), bias=False, padding_mode="replicate"),
-    "parametrised": lambda: nn.utils.parametrizations.weight_norm(
-        nn.Conv3d(4, 6, 3, padding="valid")
-    ),
-}
-
-
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize("name", MODULES)
-def test_any_subclass_and_padding_mode_runs_on_voxconv_and_is_restored(name):
-    original, x = MODULES[name](), torch.randn(2, 4, 5, 6, 7)
-    model = accelerate(accelerate(copy.deepcopy(original)))
-    for given in (x, x[0]):
-        assert_runs_on_voxconv(model, original, given)
-    assert "2 calls ran on voxconv" in report(model)
-    assert "conv3d:" not in report(model)
-    model(x).sum().backward()
-    assert "conv3d: gradients are needed" in report(model)
-    with torch.no_grad():
-        compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
-        compiled(x)
-        assert_runs_on_voxconv(compiled, original, x)
-    assert not {"forward", "_conv_forward", "_call_impl"} & vars(restore(model)).keys()
-
-
 def test_restore_leaves_no_trace():
     model, x = build("cogvideox")
     before = [(type(module), set(vars(module))) for module in model.modules()]
@@ -353,16 +139,6 @@ def test_other_dtypes_and_devices_are_left_to_pytorch(change, reason):
 def test_a_wrong_input_gets_pytorchs_own_error(x):
     with pytest.raises(RuntimeError, match=r"expected input|should be the same"):
         run(accelerate(nn.Conv3d(2, 3, 1)), x)
-
-
-@pytest.mark.parametrize("name", ["wan21", "cogvideox", "dynunet"])
-def test_autocast_and_inference_mode_are_followed(name):
-    original, x = build(name)
-    model = accelerate(copy.deepcopy(original))
-    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
-        (result, left), theirs = left_to_pytorch(lambda: run(model, x)), run(original, x)
-    assert (left, result.dtype) == (LEFT.get(name, (0, 0, 0)), theirs.dtype)
-    assert_as_accurate(result, theirs, original_result(name, torch.float64))
 
 
 def test_a_meta_tensor_of_monai_comes_back():
