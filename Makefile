@@ -6,6 +6,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # CI turns warnings, register spills among them, into errors.
 WERROR := $(if $(CI),ON,OFF)
+# Machine code for this machine's cards alone. CI assembles it for all, to see their spills.
+CUDAARCHS ?= $(if $(CI),all,native)
+INSTALLED := build/installed-$(WERROR)-$(subst ;,+,$(CUDAARCHS))
 NATIVE := $(shell find cpp examples tests/native -name '*.cpp' -o -name '*.h' -o -name '*.cu*')
 BUILD_INPUTS := $(NATIVE) $(shell find cpp tests/native -name CMakeLists.txt) CMakeLists.txt \
 	$(wildcard cmake/*) python/voxconv/_backends/cuda/kernels.txt
@@ -22,7 +25,7 @@ demo: build
 	$(BIN)/python examples/quickstart.py
 	$(BIN)/voxconv pitfalls
 
-build: build/installed-$(WERROR)
+build: $(INSTALLED)
 
 test: build .venv/test-tools
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
@@ -67,8 +70,9 @@ $(BIN)/python:
 	$(PIP) install --quiet -r $@.txt
 	touch $@
 
-build/installed-$(WERROR): .venv/build-tools $(BUILD_INPUTS) $(PACKAGE_FOLDERS)
+$(INSTALLED): .venv/build-tools $(BUILD_INPUTS) $(PACKAGE_FOLDERS)
 	$(PIP) install --verbose --no-deps --no-build-isolation --editable . -C build-dir=build \
-		-C cmake.define.VOXCONV_TESTING=ON -C cmake.define.VOXCONV_WERROR=$(WERROR)
+		-C cmake.define.VOXCONV_TESTING=ON -C cmake.define.VOXCONV_WERROR=$(WERROR) \
+		-C 'cmake.define.CMAKE_CUDA_ARCHITECTURES=$(CUDAARCHS)'
 	rm -f build/installed-*
 	touch $@

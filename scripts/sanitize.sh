@@ -7,7 +7,7 @@ site=$PWD/build/sanitize/site
 
 $python -m pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation --upgrade \
   --target "$site" . -C build-dir=build/sanitize/cmake -C install.strip=false \
-  -C cmake.define.VOXCONV_SANITIZE=ON
+  -C cmake.define.VOXCONV_SANITIZE=ON -C cmake.define.CMAKE_CUDA_ARCHITECTURES=80-virtual
 
 # Python is not built with the sanitizer, so its runtime must be loaded first, and with it the C++
 # library whose exceptions it intercepts. Python's own allocations never end, and would be leaks.

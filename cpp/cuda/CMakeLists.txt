@@ -4,8 +4,10 @@ include("${PROJECT_SOURCE_DIR}/cmake/KernelTable.cmake")
 add_library(voxconv_cutlass INTERFACE)
 target_link_libraries(voxconv_cutlass INTERFACE voxconv_options)
 target_include_directories(voxconv_cutlass SYSTEM INTERFACE "${CUTLASS_INCLUDE_DIR}")
+set(targets ${VOXCONV_MACHINE_CODE} compute_80)
+list(JOIN targets "," targets)
 set(cuda_flags
-  "--generate-code=arch=compute_80,code=[sm_80,sm_89,sm_90,compute_80]"
+  "--generate-code=arch=compute_80,code=[${targets}]"
   --no-compress
   --expt-relaxed-constexpr)
 target_compile_options(voxconv_cutlass INTERFACE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
@@ -25,5 +27,6 @@ voxconv_add_module(_cuda module.cpp)
 target_link_libraries(_cuda PRIVATE voxconv_kernels "${VOXCONV_CUDART}" ${CMAKE_DL_LIBS} rt)
 target_link_options(_cuda PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(_cuda PROPERTIES LINKER_LANGUAGE CXX)
+string(REPLACE "," " " targets "${targets}")
 target_compile_definitions(_cuda PRIVATE
-  VOXCONV_TOOLCHAIN="nvcc ${CMAKE_CUDA_COMPILER_VERSION}, CUTLASS ${CUTLASS_VERSION}")
+  VOXCONV_TOOLCHAIN="nvcc ${CMAKE_CUDA_COMPILER_VERSION}, CUTLASS ${CUTLASS_VERSION}, for ${targets}")
