@@ -6,12 +6,13 @@
 # Each stage writes one file to OUTDIR as it runs, and one line to summary.txt when it ends.
 set -uo pipefail
 
-ALL_STAGES=(build pitfalls tests compare sanitizer benchmark webgpu)
+ALL_STAGES=(build pitfalls selftest tests compare routes sanitizer models benchmark planner webgpu)
 declare -A FILE=([pitfalls]=1-pitfalls [build]=2-build [tests]=3-tests [compare]=4-compare
-  [sanitizer]=5-sanitizer [benchmark]=6-benchmark [webgpu]=7-webgpu)
-# In seconds. The first four, which are the build and correctness, add up to under 9 minutes.
-declare -A LIMIT=([build]=200 [pitfalls]=20 [tests]=260 [compare]=50 [sanitizer]=150
-  [benchmark]=500 [webgpu]=200)
+  [sanitizer]=5-sanitizer [benchmark]=6-benchmark [webgpu]=7-webgpu [selftest]=8-selftest
+  [routes]=9-routes [models]=10-models [planner]=11-planner)
+# In seconds.
+declare -A LIMIT=([build]=200 [pitfalls]=20 [selftest]=120 [tests]=260 [compare]=50 [routes]=150
+  [sanitizer]=300 [models]=560 [benchmark]=400 [planner]=200 [webgpu]=200)
 SKIPPED=77
 
 script=$(realpath "$0")
@@ -24,9 +25,14 @@ use_build() {
   export PYTHONPATH=$work/site${PYTHONPATH:+:$PYTHONPATH}:$work/carried
   export PYTHONUNBUFFERED=1 XLA_PYTHON_CLIENT_PREALLOCATE=false
   pytest=("$python" -m pytest -q -p no:cacheprovider --tb=short --backends=cuda)
+  voxconv=("$python" -m voxconv)
+  with_tensors=("$python")
   if [[ $rehearsal ]]; then
     export LD_LIBRARY_PATH=$work/site/voxconv/_testing
+    PYTHONPATH+=:$repository/tests:$repository/tests/cuda
     pytest+=(--stand-in-driver)
+    voxconv=("$python" -m stand_in voxconv)
+    with_tensors=("$python" -m stand_in --tensors)
   fi
 }
 
@@ -51,12 +57,17 @@ stage_build() {
     fi
   done
   "${pip[@]}" --verbose --no-build-isolation --target "$work/site" . -C "build-dir=$work/cmake" \
-    -C cmake.define.VOXCONV_CUDA=ON -C cmake.define.VOXCONV_TESTING=ON || return
+    -C cmake.define.VOXCONV_CUDA=ON -C cmake.define.VOXCONV_TESTING=ON \
+    -C cmake.define.CMAKE_CUDA_ARCHITECTURES=native || return
   "$python" -m voxconv info
 }
 
 stage_pitfalls() {
-  "$python" -m voxconv pitfalls --backend "$([[ $rehearsal ]] && echo emulator || echo cuda)"
+  "${voxconv[@]}" pitfalls --backend cuda
+}
+
+stage_selftest() {
+  "${voxconv[@]}" selftest --backend cuda
 }
 
 # Without a GPU every test would be skipped, and pytest would call that a success.
@@ -74,7 +85,7 @@ stage_tests() {
   fi
   "${pytest[@]}" "${workers[@]}" -m "not hardware" -k "not same_bits_on_integers" || status=1
   # These take most of the GPU's memory, so they run one at a time.
-  [[ $rehearsal ]] || "${pytest[@]}" -m hardware || status=1
+  [[ $rehearsal ]] || "${pytest[@]}" -m hardware --ignore tests/pytorch/test_routes.py || status=1
   return $status
 }
 
@@ -83,10 +94,20 @@ stage_compare() {
   "${pytest[@]}" --require=cuda,emulator tests/cuda/test_kernel_table.py -k same_bits_on_integers
 }
 
+stage_routes() {
+  need torch pytest hypothesis
+  require_cuda
+  local status=0 tests=tests/pytorch/test_routes.py
+  [[ -z $rehearsal ]] || tests=tests/cuda/stand_in/test_tensors.py
+  "${pytest[@]}" "$tests" || status=1
+  "${with_tensors[@]}" scripts/measure_host_time.py || status=1
+  return $status
+}
+
 stage_sanitizer() {
-  local selection=("$python" scripts/sanitizer_selection.py) status=0
+  local selection=("${voxconv[@]}" selftest --backend cuda) status=0
   if [[ $rehearsal ]]; then
-    "${selection[@]}" emulator
+    "${selection[@]}" # The emulator checks what compute-sanitizer would.
     return
   fi
   command -v compute-sanitizer || { echo "this needs compute-sanitizer" && exit $SKIPPED; }
@@ -94,16 +115,37 @@ stage_sanitizer() {
     echo "== $tool"
     # cuda.bindings asks the driver for functions that it may lack, which would count as errors.
     compute-sanitizer --tool $tool --report-api-errors no --error-exitcode 1 \
-      "${selection[@]}" cuda || status=1
+      "${selection[@]}" || status=1
   done
   return $status
+}
+
+stage_models() {
+  need torch
+  local models=() status=0 how=(--backend cuda --dtype bfloat16 --runs 3)
+  ! has diffusers || models+=(wan21_decode)
+  ! has monai || models+=(dynunet segresnet)
+  ! has dynamic_network_architectures || models+=(nnunet)
+  ! has diffusers || models+=(wan21_encode hunyuan_decode cogvideox_decode ltx_decode)
+  ((${#models[@]})) || need diffusers
+  # The emulator would take days over a real model. The routes' stage has tiny ones.
+  [[ -z $rehearsal ]] || { how=(--backend cpu --runs 1) && models=("${models[-1]}"); }
+  for model in "${models[@]}"; do
+    "$python" -m voxconv bench "${how[@]}" --model "$model" || status=1
+  done
+  return $status
+}
+
+stage_planner() {
+  need torch
+  "${with_tensors[@]}" scripts/planner_data.py ${rehearsal:+direct_tiny}
 }
 
 stage_benchmark() {
   need torch
   if [[ $rehearsal ]]; then
-    "$python" -m voxconv bench --backend emulator --dtype float16 --runs 1 direct_tiny &&
-      "$python" -m voxconv bench --backend emulator --dtype float16 --runs 1 --norm group:2 \
+    "${voxconv[@]}" bench --backend cuda --dtype float16 --runs 1 direct_tiny &&
+      "${voxconv[@]}" bench --backend cuda --dtype float16 --runs 1 --norm group:2 \
         --input-shape 1,8,2,4,8
     return
   fi
@@ -112,8 +154,7 @@ stage_benchmark() {
   "${bench[@]}" --residual '*[!e]' '*[!g]e' || status=1
   "${bench[@]}" --contiguous --against pytorch '*_res*' || status=1
   "${bench[@]}" --against pytorch 'block*' || status=1
-  ! has diffusers || "${bench[@]}" --model wan21_decode --model hunyuan_decode || status=1
-  ! has monai || "${bench[@]}" --model dynunet --model segresnet || status=1
+  "${bench[@]}" --accumulate float16 --against pytorch '*_res*' || status=1
   "${bench[@]}" --residual --against pytorch '*_huge' || status=1
   return $status
 }

@@ -25,6 +25,7 @@ try() {
   "$python" -m venv "$name"
   plain "$name/bin/python" -m pip install --quiet --disable-pip-version-check --no-cache-dir "$@"
   "$name/bin/voxconv" info
+  "$name/bin/voxconv" selftest
   "$name/bin/python" quickstart.py
   "$name/bin/python" - "$backends" <<'PYTHON'
 import pathlib, sys, voxconv
@@ -46,7 +47,7 @@ plain "$python" -m build --quiet --wheel --outdir dist "$repository"
 wheel=$(echo dist/*.whl)
 size=$(stat --format %s "$wheel")
 echo "the wheel has $size bytes"
-((size < 30000000))
+((size < 40000000))
 
 try wheel "cpu emulator" "$wheel"
 try sdist "cpu emulator" dist/*.tar.gz

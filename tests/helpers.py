@@ -23,7 +23,7 @@ from voxconv._tools.cli import main
 DTYPES = tuple(NUMPY_DTYPES)
 REPOSITORY = Path(__file__).parent.parent
 MAP_NORESERVE = 0x4000
-HOW_TO_RUN = ("out_dtype", "fast_math", "backend", "kernel", "out", "stream")
+HOW_TO_RUN = ("out_dtype", "fast_math", "accumulate", "backend", "kernel", "out", "stream")
 
 
 def channels_last(array):
@@ -123,10 +123,8 @@ def assert_exact(backend, input, weight, bias=None, **arguments):
 def assert_close(backend, input, weight, bias=None, **arguments):
     like = rounded_reference(input, weight, bias, **arguments)
     result = run_poisoned(backend, input, weight, bias, arguments, like)
-    fast_math = arguments.get("fast_math", False)
-    report = voxconv.check(
-        result, input, weight, bias, fast_math=fast_math, **mathematics(arguments)
-    )
+    precision = {name: arguments[name] for name in ("fast_math", "accumulate") if name in arguments}
+    report = voxconv.check(result, input, weight, bias, **precision, **mathematics(arguments))
     assert report.ok, report
     return result
 

@@ -36,6 +36,7 @@ def conv3d(
     kernel: str | None = None,
     stream: Any = None,
     upsample: PerAxis = 1,
+    accumulate: str = "float32",
 ) -> Any:
     """Computes activation(alpha * conv3d(pad(history ++ input), weight) + bias + residual).
 
@@ -59,6 +60,8 @@ def conv3d(
         out: The array to write to and return. It may be `residual`.
         out_dtype: The input's dtype, which is the default, or float32.
         fast_math: Allows TF32 on tensor cores, and inexact Winograd tiles on the CPU.
+        accumulate: "float16" allows tensor cores to sum 128 float16 products at a time in float16,
+            which GeForce cards do twice as fast. Those partial sums must stay below 65504.
         backend: "cuda", "cpu", "webgpu" or "emulator". The default is where the arrays are.
         kernel: One of `plan(...).candidates`.
         stream: A CUDA stream or its handle. The default is the current one of input's library.
@@ -72,6 +75,7 @@ def conv3d(
     keywords = Keywords._make((
         stride, padding, dilation, groups, padding_mode, alpha, activation, layout, out_dtype,
         fast_math, backend, kernel, stream, None, upsample, False, 0, (None,), True, False,
+        accumulate,
     ))  # fmt: skip
     return dispatch(keywords, Operands(input, weight, bias, history, residual, out))
 
@@ -96,6 +100,7 @@ def conv_transpose3d(
     backend: str | None = None,
     kernel: str | None = None,
     stream: Any = None,
+    accumulate: str = "float32",
 ) -> Any:
     """Computes activation(alpha * conv_transpose3d(input, weight) + bias + residual).
 
@@ -110,6 +115,7 @@ def conv_transpose3d(
     keywords = Keywords(
         stride, padding, dilation, groups, "zeros", alpha, activation, layout, out_dtype, fast_math,
         backend, kernel, stream, transposed=True, output_padding=output_padding,
+        accumulate=accumulate,
     )  # fmt: skip
     return dispatch(keywords, Operands(input, weight, bias, None, residual, out))
 
@@ -178,6 +184,7 @@ def plan(
     upsample: PerAxis = 1,
     transposed: bool = False,
     output_padding: PerAxis = 0,
+    accumulate: str = "float32",
 ) -> Plan:
     """Says how `conv3d` would run these arguments, and runs nothing.
 
@@ -216,6 +223,7 @@ def prepare(
     upsample: PerAxis = 1,
     transposed: bool = False,
     output_padding: PerAxis = 0,
+    accumulate: str = "float32",
 ) -> Prepared:
     """Takes a snapshot of the weight and bias, to be packed once and used on inputs of any size.
 

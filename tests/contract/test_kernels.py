@@ -50,6 +50,7 @@ def calls(features, real):
             "padding": "causal",
             "out_dtype": out_dtype,
             "fast_math": fast_math,
+            "accumulate": "float16" if fast_math else "float32",
         }
         options = {
             "alpha": {"alpha": 0.5},

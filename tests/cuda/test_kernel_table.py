@@ -34,6 +34,7 @@ def partial_tiles(kernel, dtype=None):
         "alpha": 0.5,
         "out_dtype": out_dtype,
         "fast_math": kernel.input == "tfloat32",
+        "accumulate": "float16" if kernel.input == "float16sums" else "float32",
         "kernel": kernel.name,
     }
     if not kernel.family.is_stock:
@@ -113,6 +114,7 @@ def test_split_k_is_exact_in_every_fused_kernel(gpu_backend, kernel):
         "alpha": 0.5,
         "activation": "relu",
         "fast_math": True,
+        "accumulate": "float16",
     }
     candidates = voxconv.plan(**arguments, backend=gpu_backend).candidates
     splits = [name for name in candidates if name.startswith(f"{kernel.name}_splitk")]
@@ -220,7 +222,8 @@ def test_a_longer_main_loop_adds_no_bank_conflicts(kernel):
     def conflicts(taps):
         make = Arrays(kernel.dtype)
         arrays = make(1, 64, taps, 4, 4), make(16, 64, taps, 1, 1)
-        options = {key: partial_tiles(kernel)[key] for key in ("kernel", "out_dtype", "fast_math")}
+        names = "kernel", "out_dtype", "fast_math", "accumulate"
+        options = {key: partial_tiles(kernel)[key] for key in names}
         return counted(lambda: voxconv.conv3d(*arrays, backend="emulator", **options))
 
     short, long = conflicts(2), conflicts(4)

@@ -15,11 +15,10 @@ from helpers import run_python
 from pytorch.models import (
     assert_runs_on_voxconv,
     build,
-    distance,
     pytorchs_convolutions,
     run,
 )
-from voxconv.torch import _launch, accelerate, report, restore
+from voxconv.torch import accelerate, report, restore
 
 pytest.importorskip("diffusers")
 pytestmark = pytest.mark.needs("cpu")
@@ -169,46 +168,6 @@ def test_circular_padding_and_a_contiguous_cache_drop_channels_last_as_in_pytorc
         with torch.no_grad():
             expected = layer(*inputs).stride()
             assert accelerate(layer)(*inputs).stride() == expected
-
-
-@pytest.mark.parametrize("winner", ["PyTorch", "voxconv"])
-def test_tuning_keeps_the_faster_of_pytorch_and_voxconv(winner, monkeypatch):
-    timed = []
-
-    def stopwatch(function):
-        timed.append(function)
-        is_pytorch = bool(pytorchs_convolutions(function)[1])
-        return 1.0 if is_pytorch == (winner == "PyTorch") else 3.0
-
-    monkeypatch.setattr(_launch, "_choices", {})
-    monkeypatch.setattr("voxconv._runtime.tuning._winners", {})
-    monkeypatch.setattr("voxconv._backends.base.wall_clock", stopwatch)
-    layer = build("wan21")[0].encoder.conv_in
-    inputs = torch.randn(1, 3, 2, 6, 6), torch.randn(1, 3, 2, 6, 6)
-    with torch.no_grad():
-        expected = copy.deepcopy(layer).double()(*(x.double() for x in inputs))
-        accelerate(layer, tune=True)(*inputs)
-        timed.clear()
-        result, left = pytorchs_convolutions(lambda: layer(*inputs))
-    assert (bool(left), timed) == (winner == "PyTorch", [])
-    assert distance(result, expected) < 1e-6
-    assert ("faster when tuned" in report(layer)) == (winner == "PyTorch")
-
-
-@pytest.mark.needs("emulator")
-def test_tuning_under_autocast_times_kernels_that_take_the_float32_bias():
-    layer = accelerate(nn.Conv3d(32, 32, 1), backend="emulator", tune=True)
-    x = torch.randn(1, 32, 2, 4, 4).contiguous(memory_format=torch.channels_last_3d)
-    with torch.autocast("cpu", torch.bfloat16):
-        run(layer, x)
-    assert "refused" not in report(layer)
-    assert "not called" not in report(layer)
-
-
-@pytest.mark.parametrize("allowed", [False, True])
-def test_float32_on_cuda_follows_pytorchs_tf32_setting(allowed):
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed):
-        assert [_launch.allows_tf32(device) for device in ("cuda", "cpu")] == [allowed, False]
 
 
 def test_the_report_names_each_layer_its_kernel_and_what_was_left():

@@ -9,7 +9,9 @@ import collections
 import pytest
 import torch
 import torch.nn.functional as F
+from functorch.compile import make_boxed_func
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
 
 import voxconv
 from helpers import run_python
@@ -31,13 +33,17 @@ NOT_WORK = {"view", "slice", "getitem", "sym_size", "squeeze", "unsqueeze", "per
 
 @pytest.fixture
 def graphs(monkeypatch, request):
-    """The graphs that are handed to Inductor."""
+    """The graphs that Inductor would trace."""
     seen, inductor = [], torch._inductor.compile
     real = request.config.getoption("inductor") or request.node.get_closest_marker("inductor")
 
-    def compile(module, examples, options):
+    def note(module, examples):
         seen.append([node.target for node in module.graph.nodes if node.op == "call_function"])
-        return inductor(module, examples, options) if real else module
+        return make_boxed_func(module)
+
+    def compile(module, examples, options):
+        as_it_is = aot_autograd(fw_compiler=note)(module, examples)
+        return inductor(module, examples, options) if real else as_it_is
 
     monkeypatch.setattr(torch._inductor, "compile", compile)
     return seen
@@ -330,3 +336,20 @@ def test_a_model_matches_its_original_with_no_convolution_left_to_pytorch(
 def test_the_back_end_is_found_by_name_without_an_import():
     result = run_python("-c", "import torch; print('voxconv' in torch.compiler.list_backends())")
     assert result.stdout.strip() == "True", result.stderr
+
+
+def test_inductor_knows_which_inputs_a_cuda_graph_need_not_copy(monkeypatch):
+    static = []
+
+    def lower(module, examples, inputs_to_check, **settings):
+        static.append([tuple(examples[index].shape) for index in settings["static_input_idxs"]])
+        raise NotImplementedError
+
+    monkeypatch.setattr("torch._inductor.compile_fx.fx_codegen_and_compile", lower)
+    model = nn.Sequential(nn.Conv3d(2, 3, 1), nn.ReLU())
+    with (
+        torch.compiler.config.patch(force_disable_caches=True),
+        pytest.raises(Exception, match="NotImplementedError"),
+    ):
+        compiled(model, mode="reduce-overhead")(torch.ones(1, 2, 2, 2, 2))
+    assert static == [[(3, 2, 1, 1, 1), (3,)]]

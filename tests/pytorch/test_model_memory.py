@@ -22,14 +22,14 @@ def launches(monkeypatch):
     """Each one's name, and which of the earlier results were still held."""
     seen, results = [], []
 
-    def call(keywords, given):
+    def call(self, choice, given, addresses, call=_launch.Attachment.call):
         held = [index for index, each in enumerate(results) if each() is not None]
-        result = _launch.run_profiled(keywords, given)
-        seen.append((keywords.name, held))
+        result = call(self, choice, given, addresses)
+        seen.append((choice.keywords.name, held))
         results.append(weakref.ref(result))
         return result
 
-    monkeypatch.setattr(_launch.Attachment, "call", staticmethod(call))
+    monkeypatch.setattr(_launch.Attachment, "call", call)
     return seen
 
 
@@ -147,13 +147,13 @@ def test_a_value_whose_last_frames_are_cached_stays_channels_last(monkeypatch):
         cache = y[:, :, -2:].clone()
         return m.conv(y), cache
 
-    strides, call = {}, _launch.run_profiled
+    strides, call = {}, _launch.Attachment.call
 
-    def noting(keywords, given):
-        strides[keywords.name] = given.input.stride(1)
-        return call(keywords, given)
+    def noting(self, choice, given, addresses):
+        strides[choice.keywords.name] = given.input.stride(1)
+        return call(self, choice, given, addresses)
 
-    monkeypatch.setattr(_launch.Attachment, "call", staticmethod(noting))
+    monkeypatch.setattr(_launch.Attachment, "call", noting)
     accelerate(Program(function))(large_volume())
     assert strides["conv3d"] == 1
 

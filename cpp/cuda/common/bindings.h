@@ -24,31 +24,33 @@ inline void bind_kernels(nb::module_& module) {
 
   module.def(
       "launch",
-      [](const std::string& kernel, const Op& op, const nb::dict& addresses, int splits,
+      [](const std::string& kernel, const Op& op, int splits, const nb::dict& addresses,
          uintptr_t stream) {
         const Call call{op.problem, op.operands(addresses), splits,
                         reinterpret_cast<void*>(stream)};
         const nb::gil_scoped_release released;
         launch_by_name(kernel, call);
       },
-      "kernel"_a, "op"_a, "addresses"_a, "splits"_a, "stream"_a);
+      "kernel"_a, "op"_a, "splits"_a, "addresses"_a, "stream"_a);
 
   const auto bind_norm = [&](const char* name, void (*launch)(const norm::Call&)) {
     module.def(
         name,
-        [launch](const NormOp& op, const nb::dict& addresses, nb::handle split, uintptr_t workspace,
-                 uintptr_t stream) {
+        [launch](const NormOp& op, nb::handle split, nb::handle workspace,
+                 const nb::dict& addresses, uintptr_t stream) {
           using detail::field;
+          // `workspace` is the name of a buffer, if the kernel needs one.
+          const auto scratch = workspace.is_none() ? 0 : nb::cast<uintptr_t>(addresses[workspace]);
           const norm::Call call{op.problem,
                                 op.operands(addresses),
                                 {field<int>(split, "channel_lanes"), field<int>(split, "channels"),
                                  field<int>(split, "slices"), field<bool>(split, "by_frame")},
-                                reinterpret_cast<void*>(workspace),
+                                reinterpret_cast<void*>(scratch),
                                 reinterpret_cast<void*>(stream)};
           const nb::gil_scoped_release released;
           launch(call);
         },
-        "op"_a, "addresses"_a, "split"_a, "workspace"_a, "stream"_a);
+        "op"_a, "split"_a, "workspace"_a.none(), "addresses"_a, "stream"_a);
   };
   bind_norm("launch_norm", norm::launch_norm);
   bind_norm("launch_statistics", norm::launch_statistics);

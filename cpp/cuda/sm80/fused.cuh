@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(Block<Row>::kThreads, 1)
                           first_k + warp / Mma::WarpCount::kM * Row::Warp::kN, end_k,
                           int64_t{blockIdx.z} * problem.batch * problem.output.n};
   typename Block<Row>::Epilogue epilogue(problem, params.operands, region, shared.epilogue[warp]);
-  epilogue.store(params.positions, sums);
+  epilogue.store(params.positions, in_float32(sums));
 }
 
 template <class Row>

@@ -7,9 +7,11 @@
 
 namespace voxconv::cuda {
 
-template <class Element_, int kInstructionK, class Operator_ = cutlass::arch::OpMultiplyAdd>
+template <class Element_, int kInstructionK, class Operator_ = cutlass::arch::OpMultiplyAdd,
+          class Sum_ = float>
 struct Math {
   using Element = Element_;
+  using Sum = Sum_;  // What one mma instruction adds into.
   using Instruction = cutlass::gemm::GemmShape<16, 8, kInstructionK>;
   using Operator = Operator_;
 };
@@ -17,6 +19,7 @@ struct Math {
 // The words of the table's type columns.
 namespace types {
 using float16 = Math<cutlass::half_t, 16>;
+using float16sums = Math<cutlass::half_t, 16, cutlass::arch::OpMultiplyAdd, cutlass::half_t>;
 using bfloat16 = Math<cutlass::bfloat16_t, 16>;
 using tfloat32 = Math<float, 8>;
 // Three TF32 products make one at float32's accuracy.
@@ -27,6 +30,7 @@ using any = Math<void, 0>;
 template <class Input, class Output, int kM, int kN, int kK, int kWarpM, int kWarpN, int kStages_>
 struct Row {
   using Element = typename Input::Element;
+  using Sum = typename Input::Sum;
   using OutputElement = typename Output::Element;
   using Operator = typename Input::Operator;
   using Tile = cutlass::gemm::GemmShape<kM, kN, kK>;

@@ -85,6 +85,25 @@ struct TensorFloat32 {
   static float unpack(uint32_t bits, int) { return float_of(bits & 0xffffe000); }
 };
 
+// The formats of its sums, of which a lane has four.
+struct Float32Sums {
+  static constexpr size_t kRegisters = 4;
+  static float read(Warp& warp, const std::vector<Register>& sums, int lane, int index) {
+    return float_of(warp[sums[index]][lane]);
+  }
+  static uint32_t pack(const float* sums, int index) { return bits_of(sums[index]); }
+};
+
+struct Float16Sums {
+  static constexpr size_t kRegisters = 2;
+  static float read(Warp& warp, const std::vector<Register>& sums, int lane, int index) {
+    return Float16::unpack(warp[sums[index / 2]][lane], index % 2);
+  }
+  static uint32_t pack(const float* sums, int index) {
+    return to_float16(sums[2 * index]) | uint32_t{to_float16(sums[2 * index + 1])} << 16;
+  }
+};
+
 // Calls store(row, k, value) for each value of the 8-row matrix in one register.
 template <class Format, class Store>
 void unpack_matrix(const Lanes& lanes, Store store) {
@@ -97,8 +116,8 @@ void unpack_matrix(const Lanes& lanes, Store store) {
 }
 
 // D = A * B + C, for A of 16 x K and B of K x 8. Sums are rounded to nearest, whereas hardware may
-// truncate them.
-template <class Format>
+// truncate them. float16 sums are rounded once for the whole instruction.
+template <class Format, class Sums = Float32Sums>
 Operation multiply_add(Decoder& decoder) {
   constexpr int kM = 16;
   constexpr int kN = 8;
@@ -109,7 +128,7 @@ Operation multiply_add(Decoder& decoder) {
   const std::vector<Register> a = decoder.sources();
   const std::vector<Register> b = decoder.sources();
   const std::vector<Register> c = decoder.sources();
-  if (d.size() != 4 || a.size() != 4 || b.size() != 2 || c.size() != 4) {
+  if (d.size() != Sums::kRegisters || a.size() != 4 || b.size() != 2 || c.size() != d.size()) {
     decoder.fail("its fragments have the wrong sizes");
   }
 
@@ -131,7 +150,7 @@ Operation multiply_add(Decoder& decoder) {
       return sums[lane / kLanesPerRow + i / 2 * kRows][lane % kLanesPerRow * 2 + i % 2];
     };
     for (int i = 0; i < 4; ++i) {
-      for_each_lane(kAllLanes, [&](int lane) { sum_of(i, lane) = float_of(warp[c[i]][lane]); });
+      for_each_lane(kAllLanes, [&](int lane) { sum_of(i, lane) = Sums::read(warp, c, lane, i); });
     }
     for (int k = 0; k < kK; ++k) {
       for (int m = 0; m < kM; ++m) {
@@ -140,18 +159,29 @@ Operation multiply_add(Decoder& decoder) {
         }
       }
     }
-    for (int i = 0; i < 4; ++i) {
-      for_each_lane(kAllLanes, [&](int lane) { warp[d[i]][lane] = bits_of(sum_of(i, lane)); });
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      const float own[] = {sum_of(0, lane), sum_of(1, lane), sum_of(2, lane), sum_of(3, lane)};
+      for (size_t i = 0; i < Sums::kRegisters; ++i) {
+        warp[d[i]][lane] = Sums::pack(own, i);
+      }
     }
     warp.block.device.counters.tensor_multiply_adds += kM * kN * kK;
   };
 }
 
 Operation decode_mma(Decoder& decoder) {
-  for (const char* modifier : {"sync", "aligned", "row", "col", "f32", "f32"}) {
+  for (const char* modifier : {"sync", "aligned", "row", "col"}) {
     decoder.expect(modifier);
   }
   decoder.instruction().members = decoder.constant(kAllLanes);
+  // The types are those of D, A, B and C.
+  if (!decoder.take("f32")) {
+    for (int operand = 0; operand < 4; ++operand) {
+      decoder.expect("f16");
+    }
+    return multiply_add<Float16, Float16Sums>(decoder);
+  }
+  decoder.expect("f32");
   const std::string_view type = decoder.take_any({"f16", "bf16", "tf32"});
   if (type.empty() || !decoder.take(type)) {
     decoder.fail("its types are not supported");

@@ -47,6 +47,8 @@ def plain_framework(kind: type) -> type[NumPy] | type[PyTorch]:
     torch = sys.modules.get("torch")
     if torch is not None and (kind is torch.Tensor or kind is torch.nn.Parameter):
         return PyTorch
+    if kind is getattr(sys.modules.get("cupy"), "ndarray", None):
+        return CuPy
     raise KeyError(kind)
 
 

@@ -1,18 +1,20 @@
 """What differs between array libraries: reading, allocating, and the current stream."""
 
 import contextlib
+import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from voxconv._arrays import dlpack
 from voxconv._arrays.array import Array
-from voxconv._arrays.tensor import NUMPY_DTYPES, Tensor
+from voxconv._arrays.tensor import NUMPY_DTYPES, Tensor, ceil_div
 
-# Makes a result on the host, and gives its address too.
+# Makes a result, and gives its address too.
 Allocator = Callable[[], tuple[Any, int]]
+NO_CHANGE = contextlib.nullcontext()
 
 
 class Framework:
@@ -42,15 +44,29 @@ class Framework:
 
     def on_stream(self) -> AbstractContextManager[object]:
         """Makes the library allocate for `stream`, so that it recycles memory in stream order."""
-        return contextlib.nullcontext()
+        return NO_CHANGE
 
     def view(self) -> Array:
         return dlpack.view(self.like, self.stream)
 
-    def was_written(self) -> None:
+    def for_later(self, stream: int) -> Self:
+        """One that can allocate on this stream, and does not keep the array alive."""
+        other = copy.copy(self)
+        other.like, other.stream = None, stream
+        return other
+
+    @staticmethod
+    def was_written(array: Any) -> None:
         """Tells the library that we have changed the array."""
 
+    def scratch(self, nbytes: int) -> tuple[Any, int]:
+        """An owner of so much memory, and its address."""
+        return self.allocator((ceil_div(nbytes, 4),), "float32", (0,))()
+
     def empty(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Any:
+        return self.allocator(shape, dtype, order)()[0]
+
+    def allocator(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Allocator:
         raise TypeError(
             f"voxconv can read a {type(self.like).__name__} through DLPack, but cannot make one. "
             "Pass the array to write to as `out`."

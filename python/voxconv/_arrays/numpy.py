@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import sys
 from collections.abc import Hashable, Iterator
+from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
 
@@ -49,12 +50,10 @@ class NumPy(Framework):
     def fingerprint(array: Any) -> tuple[Hashable, int]:
         """All that `view` depends on but the address, and the address."""
         address = _address(array)
-        return (array.shape, array.strides, array.dtype, address % VECTOR_BYTES), address
+        writable = array.flags.writeable
+        return (array.shape, array.strides, array.dtype, address % VECTOR_BYTES, writable), address
 
-    @classmethod
-    def host_allocator(
-        cls, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]
-    ) -> Allocator:
+    def allocator(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Allocator:
         strides = [step * NUMPY_DTYPES[dtype].itemsize for step in packed_strides(shape, order)]
 
         def allocate() -> tuple[Any, int]:
@@ -63,26 +62,27 @@ class NumPy(Framework):
 
         return allocate
 
-    def empty(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Any:
-        return self.host_allocator(shape, dtype, order)()[0]
-
     def numpy(self) -> np.ndarray[Any, Any]:
         array = np.asarray(self.like)
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 class CuPy(NumPy):
+    _place: AbstractContextManager[object]
+
     def find_device(self) -> int | None:
+        self._place = self.like.device
         return int(self.like.device.id)
 
     def current_stream(self) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(self.device).ptr)
 
+    def on_stream(self) -> AbstractContextManager[object]:
+        return self._place if self.stream == self.current_stream() else self._on_another_stream()
+
     @contextlib.contextmanager
-    def on_stream(self) -> Iterator[None]:
-        with self.like.device, contextlib.ExitStack() as stack:
-            if self.stream != self.current_stream():
-                stack.enter_context(self._external_stream())
+    def _on_another_stream(self) -> Iterator[None]:
+        with self._place, self._external_stream():
             yield
 
     def _external_stream(self) -> Any:
@@ -94,9 +94,19 @@ class CuPy(NumPy):
     def view(self) -> Array:
         return self._view(self.like, self.like.data.ptr, writable=True)
 
-    def empty(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Any:
-        memory = sys.modules["cupy"].empty([shape[axis] for axis in order], NUMPY_DTYPES[dtype])
-        return memory.transpose(np.argsort(order).tolist())
+    @staticmethod
+    def fingerprint(array: Any) -> tuple[Hashable, int]:
+        address, device = array.data.ptr, array.device.id
+        return (device, array.shape, array.strides, array.dtype, address % VECTOR_BYTES), address
+
+    def allocator(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Allocator:
+        in_memory, back = [shape[axis] for axis in order], [*map(order.index, range(len(order)))]
+
+        def allocate() -> tuple[Any, int]:
+            memory = sys.modules["cupy"].empty(in_memory, NUMPY_DTYPES[dtype])
+            return memory.transpose(back), memory.data.ptr
+
+        return allocate
 
     def numpy(self) -> np.ndarray[Any, Any]:
         return np.asarray(self.like.get())

@@ -1,6 +1,5 @@
 """PyTorch's tensors. DLPack refuses those that require grad, and drops a lazy negation."""
 
-import contextlib
 import sys
 from collections.abc import Hashable
 from contextlib import AbstractContextManager
@@ -10,7 +9,7 @@ import numpy as np
 
 from voxconv._arrays import dlpack
 from voxconv._arrays.array import Array, tensor_at
-from voxconv._arrays.framework import Allocator, Framework
+from voxconv._arrays.framework import NO_CHANGE, Allocator, Framework
 from voxconv._arrays.pages import HUGE_PAGE, prefer_huge_pages
 from voxconv._arrays.recycler import MIN_BYTES, recycled
 from voxconv._arrays.tensor import NUMPY_DTYPES, VECTOR_BYTES, Tensor, packed_strides
@@ -23,6 +22,7 @@ class PyTorch(Framework):
 
     def find_device(self) -> int | None:
         tensor = self.like
+        self._place = tensor.device
         if tensor.is_cpu:
             return None
         if not tensor.is_cuda or sys.modules["torch"].version.hip:
@@ -32,11 +32,13 @@ class PyTorch(Framework):
         return int(tensor.get_device())
 
     def current_stream(self) -> int:
-        return int(sys.modules["torch"].cuda.current_stream(self.device).cuda_stream)
+        # What Inductor's own launches call. `current_stream` makes an object each time.
+        handle: int = sys.modules["torch"]._C._cuda_getCurrentRawStream(self.device)
+        return handle
 
     def on_stream(self) -> AbstractContextManager[object]:
         if self.device is None or self.stream == self.current_stream():
-            return contextlib.nullcontext()
+            return NO_CHANGE
         cuda, handle, device = sys.modules["torch"].cuda, self.stream, self.device
         # ExternalStream takes the handle 0 as a request for a new stream.
         is_default = handle in (0, dlpack.LEGACY_DEFAULT_STREAM)
@@ -64,35 +66,36 @@ class PyTorch(Framework):
         described = tensor_at(address, shape, tensor.stride(), dtype)
         return Array(described, address, self.device, owner=tensor)
 
-    def was_written(self) -> None:
+    @staticmethod
+    def was_written(array: Any) -> None:
         # So that autograd notices if it had saved the old values.
-        sys.modules["torch"].autograd.graph.increment_version(self.like)
-
-    def empty(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Any:
-        if self.device is None:
-            return self.host_allocator(shape, dtype, order)()[0]
-        torch, strides = sys.modules["torch"], packed_strides(shape, order)
-        element = getattr(torch, dtype)
-        return torch.empty_strided(shape, strides, dtype=element, device=self.like.device)
+        sys.modules["torch"].autograd.graph.increment_version(array)
 
     @staticmethod
     def fingerprint(tensor: Any) -> tuple[Hashable, int]:
         address = tensor.data_ptr()
         # A freed tensor's address is its offset, which is never as high as most real ones are.
         freed = address < 1 << 44 and address == tensor.storage_offset() * tensor.itemsize
-        if freed or not tensor.is_cpu or tensor.is_neg():
-            raise KeyError("not a plain tensor on the host")
-        return (tensor.shape, tensor.stride(), tensor.dtype, address % VECTOR_BYTES), address
+        if freed or tensor.is_neg():
+            raise KeyError("not a plain tensor")
+        alignment = address % VECTOR_BYTES
+        return (tensor.shape, tensor.stride(), tensor.dtype, alignment, tensor.device), address
 
-    @classmethod
-    def host_allocator(
-        cls, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]
-    ) -> Allocator:
+    def scratch(self, nbytes: int) -> tuple[Any, int]:
+        torch = sys.modules["torch"]
+        memory = torch.empty(nbytes, dtype=torch.uint8, device=self._place)
+        return memory, memory.data_ptr()
+
+    def allocator(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Allocator:
         torch = sys.modules["torch"]
         strides = packed_strides(shape, order)
         element = getattr(torch, dtype)
-        make = torch.empty(0, dtype=element, device="cpu").new_empty_strided
+        make = torch.empty(0, dtype=element, device=self._place).new_empty_strided
         nbytes = Tensor(shape, strides, dtype).nbytes
+
+        def allocate_on_gpu() -> tuple[Any, int]:
+            tensor = make(shape, strides)
+            return tensor, tensor.data_ptr()
 
         def allocate() -> tuple[Any, int]:
             try:
@@ -109,7 +112,7 @@ class PyTorch(Framework):
                 prefer_huge_pages(address, nbytes)
             return tensor, address
 
-        return allocate
+        return allocate if self.device is None else allocate_on_gpu
 
     def numpy(self) -> np.ndarray[Any, Any]:
         torch = sys.modules["torch"]

@@ -5,7 +5,8 @@ import importlib
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from importlib import resources
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from voxconv._ops import Conv, Cost, Features, Norm, Op, Peaks, Statistics
 # Runs a function, and returns the seconds that its work took.
 Stopwatch: TypeAlias = Callable[[Callable[[], object]], float]
 Addresses: TypeAlias = dict[str, int]  # Of buffers, by name.
+Described = TypeVar("Described")
 
 
 class Step(NamedTuple):
@@ -43,6 +45,8 @@ class Plan:
     _steps: tuple[Step, ...] = field(repr=False, compare=False)
     _buffers: dict[str, Tensor] = field(repr=False, compare=False)  # The operands.
     _temporaries: dict[str, Tensor] = field(repr=False, compare=False)  # What only steps know.
+    # What the back end has made of the steps, for the next call.
+    _bound: dict[Hashable, Any] = field(repr=False, compare=False, default_factory=dict)
 
     def __deepcopy__(self, memo: object) -> "Plan":
         return self
@@ -107,9 +111,9 @@ class Backend(abc.ABC):
         """All that a plan depends on beside the op. `device` is `plan`'s argument, and `ordinal`
         the CUDA device that holds the arrays."""
 
-    def from_host(self, op: Op) -> Op:
-        """The op on whatever copies of host arrays the kernels will get."""
-        return op
+    def from_host(self, described: Described) -> Described:
+        """An op or a tensor, on whatever copies of host arrays the kernels will get."""
+        return described
 
     @abc.abstractmethod
     def rank(self, op: Conv, offered: Collection[str], target: Any) -> Mapping[str, Any]:
@@ -185,8 +189,10 @@ def load_module(name: str) -> Any:
         return importlib.import_module(f"voxconv.{name}")
     except ModuleNotFoundError as error:
         needs = "a C++ compiler" if name == "_cpu" else "nvcc and CUTLASS, on Linux"
+        note = resources.files("voxconv") / "_why_no_cuda.txt"  # The build leaves it.
+        why = f", because {note.read_bytes().decode(errors='replace')}" if note.is_file() else ""
         raise BackendUnavailable(
-            f"this voxconv was built without its module {name}. Install it again with {needs}."
+            f"this voxconv was built without its module {name}{why}. Install it again with {needs}."
         ) from error
     except ImportError as error:
         raise BackendUnavailable(f"voxconv's module {name} does not load: {error}") from error

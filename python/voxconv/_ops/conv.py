@@ -100,6 +100,7 @@ class Conv(NamedTuple):
     epilogue: Epilogue = Epilogue()
     fast_math: bool = False
     filters: Filters = Filters()
+    float16_sums: bool = False  # Whether short chains of products may be summed so.
 
     @property
     def input(self) -> Tensor:

@@ -10,8 +10,8 @@ from voxconv._ops.norm import Norm, Normalization, Statistics
 Op: TypeAlias = Conv | Norm | Statistics
 Features = frozenset[str]
 
-# Every kernel takes these. fast_math only permits, so it may be ignored.
-_BASIC = {"sources", "weight", "destination", "fast_math"}
+# Every kernel takes these. The last two only permit, so they may be ignored.
+_BASIC = {"sources", "weight", "destination", "fast_math", "float16_sums"}
 _BASIC |= {"input", "filter", "stride", "dilation", "lo", "hi", "eps"}
 
 

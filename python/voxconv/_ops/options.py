@@ -13,6 +13,7 @@ PADDING_NAMES = ("valid", "same", "causal")
 PADDING_MODES = ("zeros", "replicate", "reflect", "circular")
 ACTIVATIONS = ("relu", "leaky_relu", "silu", "gelu", "gelu_tanh")
 LAYOUTS = ("NCDHW", "NDHWC", "NCTHW", "NTHWC")
+ACCUMULATORS = ("float32", "float16")
 NORM_KINDS = ("rms", "l2", "layer", "group", "instance")
 DEFAULT_SLOPE = 0.01
 MIN_EPS = 2.0**-126  # The least normal float32.
@@ -34,6 +35,7 @@ class Options(NamedTuple):
     channels_last: bool  # The order of the axes, not of memory.
     out_dtype: str | None
     fast_math: bool
+    accumulate: str
     # The memory order of a fresh NCDHW result. None leaves it to the input's and the weight's.
     result_channels_last: bool | None
     upsample: tuple[int, ...]
@@ -74,6 +76,7 @@ class Keywords(NamedTuple):
     norms: tuple[NormKeywords | None, ...] = (None,)  # One for each part of the input.
     convolves: bool = True
     trilinear: bool = False  # Only voxconv.torch gives this.
+    accumulate: str = "float32"
 
     @property
     def name(self) -> str:
@@ -98,6 +101,7 @@ class Keywords(NamedTuple):
             channels_last=one_of("layout", self.layout, LAYOUTS).endswith("C"),
             out_dtype=None if self.out_dtype is None else dtype_name(self.out_dtype),
             fast_math=flag("fast_math", self.fast_math),
+            accumulate=one_of("accumulate", self.accumulate, ACCUMULATORS),
             result_channels_last=self.result_channels_last,
             upsample=_factors(self.upsample),
             transposed=flag("transposed", self.transposed),

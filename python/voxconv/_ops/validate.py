@@ -60,6 +60,7 @@ def validate(
         epilogue=options.epilogue._replace(bias=tensors.get("bias"), residual=residual),
         fast_math=options.fast_math,
         filters=filters,
+        float16_sums=options.accumulate == weight.dtype == "float16",
     )
     return op, result
 

@@ -61,21 +61,25 @@ class Call:
     def is_empty(self) -> bool:
         return self.op.destination.shape[0] == 0
 
+    def may_be_out(self, name: str) -> bool:
+        """Whether `out` may be this operand, if both start at one address."""
+        op = self.op
+        in_place = (op.residual, op.input) if isinstance(op, Norm) else (op.residual,)
+        return op.destination._replace(buffer=name) in in_place
+
     def _check_out(self, out: Array) -> None:
         if not out.writable:
             kind = type(self.out).__name__
             raise ValueError(f"out must be writable, but this {kind} is read-only.")
-        op = self.op
-        in_place = (op.residual, op.input) if isinstance(op, Norm) else (op.residual,)
         for name, view in self.views.items():
             if name == "out" or not has_memory(view):
                 continue
-            if view.address == out.address and op.destination._replace(buffer=name) in in_place:
+            if view.address == out.address and self.may_be_out(name):
                 continue
             if overlap(out.tensor, view.tensor, view.address - out.address):
                 raise ValueError(
                     f"out shares memory with {name}, which would change while it is being read. "
-                    f"The only operand that out may be is {'input or ' * isinstance(op, Norm)}"
+                    f"The only operand that out may be is {'input or ' * isinstance(self.op, Norm)}"
                     "residual, element for element."
                 )
 
@@ -93,5 +97,5 @@ class Call:
         if out.converted:
             result[...] = out.owner
         if self.out is not None:
-            framework_of("out", self.out, framework.stream).was_written()
+            framework_of("out", result, framework.stream).was_written(result)
         return result

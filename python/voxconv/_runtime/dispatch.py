@@ -35,23 +35,24 @@ def dispatch(keywords: Keywords, given: Operands[Any]) -> Any:
             special = special or type(array) not in plain
             tracked = tracked or (gradients and not special and array.requires_grad)
     if not special and not tracked:
-        return run_profiled(keywords, given)
+        return run_profiled(keywords, run, keywords, given)
 
     all_tensors = all(isinstance(array, torch.Tensor) for array in given.arrays())
     if special and all_tensors and (given.weight is not None or not keywords.convolves):
         from voxconv.torch._operator import call_operator
 
         return call_operator(keywords, given)
-    return _without_gradients(torch, functools.partial(run_profiled, keywords, given), given)
+    compute = functools.partial(run_profiled, keywords, run, keywords, given)
+    return _without_gradients(torch, compute, given)
 
 
-def run_profiled(keywords: Keywords, given: Operands[Any], run: Callable[..., Any] = run) -> Any:
+def run_profiled(keywords: Keywords, function: Callable[..., Any], *arguments: Any) -> Any:
     """Without the dispatcher, a call must tell torch.profiler of itself."""
     torch = sys.modules.get("torch")
     if torch is None or not torch.autograd.profiler._is_profiler_enabled:
-        return run(keywords, given)
+        return function(*arguments)
     with torch.profiler.record_function(f"voxconv::{keywords.name}"):
-        return run(keywords, given)
+        return function(*arguments)
 
 
 def run_untraced(compute: Callable[[], Any], given: Operands[Any]) -> Any:

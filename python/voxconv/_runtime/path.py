@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from voxconv._arrays import framework_of
+from voxconv._arrays import framework_of, stream_handle
 from voxconv._backends import find_backend
 from voxconv._backends.base import Context, Snapshot
 from voxconv._ops import Keywords, Operands, Options
@@ -25,14 +25,18 @@ class Path:
         self._shortcuts = Shortcuts()
 
     def run(self, keywords: Keywords, given: Operands[Any]) -> Any:
-        varying = (keywords.stream, keywords.norms) if self._options else keywords[:]
-        key, result = self._shortcuts.attempt(varying, given)
+        stream = None if keywords.stream is None else stream_handle(keywords.stream)
+        if self._options:
+            varying: tuple[Any, ...] = (stream is None, keywords.norms)
+        else:  # One shortcut serves every stream.
+            varying = (keywords if stream is None else keywords._replace(stream=0))[:]
+        key, result = self._shortcuts.attempt(varying, given, stream)
         if result is not None:
             return result
 
         fixed = self._options
         options = fixed._replace(norms=parse_norms(keywords.norms)) if fixed else keywords.parse()
-        framework = framework_of("input", given.input, keywords.stream)
+        framework = framework_of("input", given.input, stream)
         with framework.on_stream():
             call = Call(options, given, Context(framework, self._snapshot))
             require_memory(call.views)
@@ -40,7 +44,7 @@ class Path:
             kernel = tuned_kernel(backend, call) if self._tune else keywords.kernel
             plan = plan_for(backend, call.op, kernel, call.ordinal)
             # A choice that is yet to be tuned may change.
-            if key and backend.takes_shortcuts and (kernel or not self._tune):
+            if key and (kernel or not self._tune):
                 self._shortcuts.learn(key, call, backend, plan)
             return call.run(backend, plan)
 

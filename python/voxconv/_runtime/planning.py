@@ -1,5 +1,6 @@
 """Lowers an op, and gives each step a kernel that has declared all its features."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 from voxconv._arrays import Tensor
 from voxconv._backends.base import Backend, Plan, Step
 from voxconv._lowering import lower
-from voxconv._ops import Conv, Features, Norm, Op, Statistics, map_tensors, tensors_of
+from voxconv._ops import Conv, Cost, Features, Norm, Op, Statistics, map_tensors, tensors_of
 from voxconv._ops.cost import cost_of
 from voxconv._ops.features import features_of, unaccepted
 from voxconv._scalars import one_of
@@ -44,6 +45,20 @@ def _plan(
         # Nothing will run, but the kernel is checked as for any other batch.
         op = map_tensors(op, lambda t: t._replace(shape=(max(t.shape[0], 1), *t.shape[1:])))
     ops = lower(backend.from_host(op) if on_host else op, taken_in(backend))
+    return _plan_steps(backend, op, ops, kernel, target, cost)
+
+
+def plan_passes(backend: Backend, passes: Sequence[Norm], whole: Tensor, target: Hashable) -> Plan:
+    """For passes that read and write parts of `whole`, on a back end that works on it in place."""
+    ops = [step for each in passes for step in lower(each, taken_in(backend))]
+    plan = _plan_steps(backend, passes[0], ops, None, target, cost_of(passes[0]))
+    buffers = {tensor.buffer: tensor for tensor in tensors_of((*passes, whole))}
+    return dataclasses.replace(plan, _buffers=buffers)
+
+
+def _plan_steps(
+    backend: Backend, op: Op, ops: Sequence[Op], kernel: str | None, target: Hashable, cost: Cost
+) -> Plan:
     convolutions = [each for each in ops if isinstance(each, Conv)]
     chosen: dict[Op, tuple[str, Step]] = {}
     if convolutions:

@@ -51,7 +51,8 @@ class Prepared:
     ) -> Any:
         keywords = self._keywords if stream is None else self._keywords._replace(stream=stream)
         keywords, given = unpack(keywords, Operands(input, None, None, history, residual, out))
-        return run_untraced(functools.partial(run_profiled, keywords, given, self._path.run), given)
+        compute = functools.partial(run_profiled, keywords, self._path.run, keywords, given)
+        return run_untraced(compute, given)
 
     # It never changes, so it can stand for its own copy. It holds addresses, which cannot travel.
     def __copy__(self) -> Self:

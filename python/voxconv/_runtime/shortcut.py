@@ -1,11 +1,11 @@
-"""Repeats a call on host arrays without working it out again.
+"""Repeats a call without working it out again.
 
-Checking and planning take several times as long as a tiny convolution does. All that they find
-follows from the keywords and the arrays' descriptions, so a call that matches an earlier one in
-those only has to allocate its result and launch.
+Checking and planning take several times as long as a tiny convolution or a launch does. All that
+they find follows from the keywords and the arrays' descriptions, so a call that matches an earlier
+one in those only has to allocate its result and launch.
 """
 
-import copy
+import functools
 import marshal
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -18,7 +18,8 @@ from voxconv._ops.operands import OPERAND_NAMES
 from voxconv._runtime.call import Call
 
 CAPACITY = 1024
-_READ = [(index, name) for index, name in enumerate(OPERAND_NAMES) if name != "out"]
+STREAMS = 64  # For which one shortcut keeps a context.
+_NAMES = list(enumerate(OPERAND_NAMES))
 
 
 class _Fingerprinters(dict[type, Callable[[Any], tuple[Hashable, int]]]):
@@ -29,47 +30,106 @@ class _Fingerprinters(dict[type, Callable[[Any], tuple[Hashable, int]]]):
 _fingerprinters = _Fingerprinters()
 
 
+def describe(given: Operands[Any], key: list[Hashable]) -> Addresses | None:
+    """Adds to `key` all that a plan takes from the arrays. None if one is of no plain kind."""
+    addresses: Addresses = {}
+    try:
+        for index, name in _NAMES:
+            if (array := given[index]) is not None:
+                fingerprint, addresses[name] = _fingerprinters[type(array)](array)
+                key += name, fingerprint
+        for name, array in given.others or ():
+            fingerprint, addresses[name] = _fingerprinters[type(array)](array)
+            key += name, fingerprint
+    except (ValueError, KeyError, RuntimeError):
+        return None
+    key.append(threads.asked_for())
+    return addresses
+
+
+def can_repeat(call: Call, backend: Backend) -> bool:
+    """Whether the plan follows from what `describe` finds. A GPU's arrays tell which GPU it is."""
+    converts = any(view.converted for view in call.views.arrays())
+    return (backend.takes_shortcuts or call.ordinal is not None) and not (call.is_empty or converts)
+
+
+class Shortcut:
+    """Runs a plan on other arrays that are described as a call's were."""
+
+    def __init__(
+        self, call: Call, backend: Backend, plan: Plan, allocate: Allocator | None = None
+    ) -> None:
+        """With `allocate`, the plan writes to what that makes, and not to the call's result."""
+        views, (framework, snapshot) = dict(call.views.items()), call.context
+        self._run, self._plan = backend.run, plan
+        self._fixed = {name: views[name].address for name in snapshot.arrays} if snapshot else {}
+        self._framework = framework = framework.for_later(framework.stream)
+        self._context = Context(framework, snapshot)
+        self._context_on = functools.lru_cache(STREAMS)(
+            lambda stream: Context(framework.for_later(stream), snapshot)
+        )
+        if allocate or call.out is None:
+            self._allocate = allocate or call.context.framework.allocator(*call.result)
+            return
+        self._was_written = plain_framework(type(call.out)).was_written
+        # For each operand, the distances from `out` at which the two would span common memory.
+        low, high = views.pop("out").tensor.bounds()
+        self._too_near = [
+            (name, range(low - bounds[1] + 1, high - bounds[0]), call.may_be_out(name))
+            for name, view in views.items()
+            for bounds in [view.tensor.bounds()]
+        ]
+
+    def __call__(self, addresses: Addresses, out: Any = None, stream: int | None = None) -> Any:
+        """None if `out` lies among an operand's elements, which takes a closer look."""
+        addresses |= self._fixed
+        if out is not None:
+            for name, distances, may_be_out in self._too_near:
+                distance = addresses[name] - addresses["out"]
+                if distance in distances and not (may_be_out and distance == 0):
+                    return None
+        if self._framework.device is None:
+            return self._launch(addresses, out, self._context)
+        if stream is None:
+            stream = self._framework.current_stream()
+        context = self._context_on(stream)
+        with context.framework.on_stream():
+            return self._launch(addresses, out, context)
+
+    def _launch(self, addresses: Addresses, out: Any, context: Context) -> Any:
+        result = out
+        if out is None:
+            result, addresses["out"] = self._allocate()
+        self._run(self._plan, addresses, context)
+        if out is not None:
+            self._was_written(out)
+        return result
+
+
 class Shortcuts:
     def __init__(self) -> None:
-        self._known: dict[Hashable, tuple[Allocator, Backend, Plan, Context, Addresses]] = {}
+        self._known: dict[Hashable, Shortcut] = {}
 
-    def attempt(self, keywords: tuple[Any, ...], given: Operands[Any]) -> tuple[Hashable, Any]:
-        """The call's key, and its result if its like has been seen. Either may be None."""
-        if given.out is not None:
-            return None, None  # Whether it overlaps an operand depends on the addresses.
-        addresses: Addresses = {}
+    def attempt(
+        self, keywords: tuple[Any, ...], given: Operands[Any], stream: int | None
+    ) -> tuple[Hashable, Any]:
+        """The key to learn the call by, or its result if its like has been seen, or neither."""
         try:
             # Unlike ==, this tells 1 from True and from 1.0, and takes lists.
-            parts: list[Hashable] = [marshal.dumps(keywords, 2), threads.asked_for()]
-            for index, name in _READ:
-                if (array := given[index]) is not None:
-                    fingerprint, addresses[name] = _fingerprinters[type(array)](array)
-                    parts += name, fingerprint
-            for name, array in given.others or ():
-                fingerprint, addresses[name] = _fingerprinters[type(array)](array)
-                parts += name, fingerprint
-        except (ValueError, KeyError, RuntimeError):
+            parts: list[Hashable] = [marshal.dumps(keywords, 2)]
+        except ValueError:
             return None, None
-        key = tuple(parts)
-        if (shortcut := self._known.get(key)) is None:
+        if (addresses := describe(given, parts)) is None:
+            return None, None
+        if (shortcut := self._known.get(key := tuple(parts))) is None:
             return key if _is_plain(keywords) else None, None
-        allocate, backend, plan, context, fixed = shortcut
-        result, addresses["out"] = allocate()
-        addresses |= fixed
-        backend.run(plan, addresses, context)
-        return key, result
+        return None, shortcut(addresses, given.out, stream)
 
     def learn(self, key: Hashable, call: Call, backend: Backend, plan: Plan) -> None:
-        views, (framework, snapshot) = dict(call.views.items()), call.context
-        if call.is_empty or any(view.converted for view in views.values()):
-            return
-        allocate = plain_framework(type(framework.like)).host_allocator(*call.result)
-        context = Context(copy.copy(framework), snapshot)
-        context.framework.like = None  # Or the first input would live on.
-        fixed = {name: views[name].address for name in snapshot.arrays} if snapshot else {}
-        if len(self._known) >= CAPACITY:
-            self._known.clear()
-        self._known[key] = allocate, backend, plan, context, fixed
+        if can_repeat(call, backend):
+            if len(self._known) >= CAPACITY:
+                self._known.clear()
+            self._known[key] = Shortcut(call, backend, plan)
 
 
 def _is_plain(value: object) -> bool:

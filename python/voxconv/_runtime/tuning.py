@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import sys
 from collections.abc import Callable, Hashable, Mapping
 
 from voxconv._backends.base import Backend, Context, Stopwatch
@@ -19,10 +20,14 @@ _winners: dict[Hashable, str] = {}
 
 
 def fastest(contenders: Contenders, stopwatch: Stopwatch) -> str:
-    """The one with the least time. Of equals, the earlier one wins."""
+    """The one with the least time, of those that fit in memory. Of equals, the earlier one."""
     winner, best = next(iter(contenders)), math.inf
+    too_large = MemoryError, getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)
     for name, run in contenders.items():
-        stopwatch(run)  # The first run loads the kernel and packs the weights.
+        try:
+            stopwatch(run)  # The first run loads the kernel and packs the weights.
+        except too_large:
+            continue
         for _ in range(REPEATS):
             seconds = stopwatch(run)
             if seconds < best:

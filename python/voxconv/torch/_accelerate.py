@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 import torch
 
 from voxconv._backends import find_backend
-from voxconv._scalars import flag
+from voxconv._ops.options import ACCUMULATORS
+from voxconv._scalars import flag, one_of
+from voxconv.torch._choice import Settings
 from voxconv.torch._fusion.scope import ALWAYS, NEVER, ON_VOLUMES, Scope, scope_of
 from voxconv.torch._fusion.traced import convolves_volumes
-from voxconv.torch._launch import Settings
 from voxconv.torch._runner import InterceptedForward, Runner, refuse_scripting, runner_of
 from voxconv.torch._script import ScriptedForward, Unsupported
 
@@ -28,8 +29,9 @@ def accelerate(
     *,
     backend: str | None = None,
     fast_math: bool = False,
-    tune: bool = False,
+    tune: bool | None = None,
     fuse: bool = True,
+    accumulate: str = "float32",
 ) -> Model:
     """Makes the convolutions of `model`, and the blocks around them, run on voxconv, in place.
 
@@ -40,14 +42,18 @@ def accelerate(
         backend: As for `voxconv.conv3d`. The default follows the tensors' device. With a name,
             even the blocks that are too small to gain by it are fused.
         fast_math: As for `voxconv.conv3d`. On CUDA it is also on wherever PyTorch may use TF32.
-        tune: On each new shape, times the best kernels and PyTorch's own, and keeps the fastest.
+        accumulate: As for `voxconv.conv3d`.
+        tune: On each new shape, times our best kernels against PyTorch's convolution, and keeps the
+            fastest. The default does so on a GPU, and not on the CPU.
         fuse: If false, each `nn.Conv3d` runs by itself, and nothing else changes.
 
     Returns:
         `model`.
     """
     modules = modules_of(model)
-    settings = Settings(backend, flag("fast_math", fast_math), flag("tune", tune))
+    tune = None if tune is None else flag("tune", tune)
+    accumulate = one_of("accumulate", accumulate, ACCUMULATORS)
+    settings = Settings(backend, flag("fast_math", fast_math), tune, accumulate)
     fuse = flag("fuse", fuse)
     if backend is not None:
         find_backend(backend, None).describe()
@@ -110,7 +116,7 @@ def _attach(
         )
         # By itself, a plain nn.Conv3d has nothing to fuse.
         opens = NEVER if not fits or _is_plain_conv3d(module) else ALWAYS if is_3d else ON_VOLUMES
-        module._call_impl = Scope(module, *settings, opens)
+        module._call_impl = Scope.of(module, settings, opens)
     if isinstance(module, torch.nn.Conv3d) and "_conv_forward" not in own:
         module._conv_forward = Runner(module, *settings)
         module.__prepare_scriptable__ = refuse_scripting
@@ -135,7 +141,7 @@ def _attach_to_script(module: Any, settings: Settings) -> Iterator[str]:
         # Only its arguments tell the rank of a general convolution. A frozen module has no weights.
         is_3d = any("3d" in node.kind() or _has_three_strides(node) for node in found)
         try:
-            scope = Scope(module, *settings, ALWAYS if is_3d else ON_VOLUMES)
+            scope = Scope.of(module, settings, ALWAYS if is_3d else ON_VOLUMES)
             module.__dict__["forward"] = ScriptedForward(scope)
         except Unsupported as error:
             yield f"its TorchScript has {error}, which voxconv cannot follow"

@@ -25,7 +25,7 @@ def _migrate(module: Any, state: dict[str, Any]) -> None:
     if runner := next(filter(None, map(runner_of, module.modules())), None):
         for part in module.modules():
             opens = AT_ANY_SIZE if part is module else NEVER
-            part._call_impl = Scope(part, *runner.settings, opens)
+            part._call_impl = Scope.of(part, runner.settings, opens)
 
 
 @functools.cache

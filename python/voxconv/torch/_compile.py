@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from functorch.compile import make_boxed_func
-from torch._dynamo.backends.common import aot_autograd
 from torch._inductor import list_mode_options
 
 from voxconv.torch._fusion.traced import convolves_volumes, run_within_session
@@ -19,13 +17,9 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """`mode` and `options` are Inductor's."""
     settings = {**(list_mode_options(mode) if mode else {}), **(options or {})}
-
-    def to_inductor(module: Any, examples: Sequence[Any]) -> Any:
-        return make_boxed_func(torch._inductor.compile(module, list(examples), settings))
-
-    # AOTAutograd runs the graph to trace it, and so records our operators in place of its own.
+    # Inductor runs the graph to trace it, and so records our operators in place of its own. It gets
+    # Dynamo's very graph, whose notes tell which inputs a CUDA graph need not copy.
     if convolves_volumes(graph):
         run_within_session(graph)
-    backend = aot_autograd(fw_compiler=to_inductor)
-    compiled: Callable[..., Any] = backend(graph, inputs)
+    compiled: Callable[..., Any] = torch._inductor.compile(graph, list(inputs), settings)
     return compiled

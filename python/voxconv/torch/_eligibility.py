@@ -1,37 +1,56 @@
 """Which convolutions voxconv takes over from PyTorch, and at what precision."""
 
+import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from voxconv._backends import backend_status, load_backend
+from voxconv._errors import BackendUnavailable
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
+def ordinal_of(device: Any) -> int | None:
+    return int(device.index) if device.type == "cuda" else None
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def why_not_on(device: str, backend: str | None) -> str | None:
-    if device not in ("cpu", "cuda") or (device == "cuda" and torch.version.hip):
-        return f"voxconv does not run on this '{device}' device"
-    name = backend or device
-    if name not in _STATUSES:
-        _STATUSES[name] = backend_status(name)
-    available, detail = _STATUSES[name]
-    if not available:
-        return detail
-    if device == "cuda" and not load_backend(name).reads_cuda_arrays:
+def why_not_on(kind: str, ordinal: int | None, backend: str | None) -> str | None:
+    if kind not in ("cpu", "cuda") or (kind == "cuda" and torch.version.hip):
+        return f"voxconv does not run on this '{kind}' device"
+    return _why_not_with(backend or ("cpu" if ordinal is None else "cuda"), ordinal)
+
+
+@functools.cache
+def _why_not_with(name: str, ordinal: int | None) -> str | None:
+    """One machine may have GPUs that we can use, and others. It warns once of each of those."""
+    if ordinal is None:
+        is_available, detail = backend_status(name)
+        return None if is_available else detail
+    if not (backend := load_backend(name)).reads_cuda_arrays:
         return f"the {name} back end takes no CUDA tensors"
+    try:
+        backend.target(ordinal, None)
+    except BackendUnavailable as error:
+        warnings.warn(f"voxconv leaves cuda:{ordinal} to PyTorch: {error}", stacklevel=1)
+        return str(error)
     return None
 
 
-_STATUSES: dict[str, tuple[bool, str]] = {}
+def allows_tf32(input: Any) -> bool:
+    """Whether PyTorch's own convolution of this may use TF32."""
+    return input.dtype == torch.float32 and ordinal_of(input.device) is not None and _uses_tf32()
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def allows_tf32(device: str) -> bool:
-    """Whether PyTorch's own float32 convolution may use TF32 there."""
-    return device == "cuda" and torch.backends.cudnn.conv.fp32_precision == "tf32"
+def _uses_tf32() -> bool:
+    """Without cuDNN, a convolution is a product of matrices, which has its own setting."""
+    backends = torch.backends
+    settings = backends.cudnn.conv if backends.cudnn.enabled else backends.cuda.matmul
+    return bool(settings.fp32_precision == "tf32")
 
 
 def why_not_these(tensors: Sequence[Any], backend: str | None, autocast: bool) -> str | None:
@@ -44,7 +63,7 @@ def why_not_these(tensors: Sequence[Any], backend: str | None, autocast: bool) -
             return "its operands differ in dtype or device"
         if tensor.layout != torch.strided or tensor.is_nested:
             return "a tensor is not dense"
-    reason: str | None = why_not_on(first.device.type, backend)
+    reason: str | None = why_not_on(first.device.type, ordinal_of(first.device), backend)
     return reason
 
 

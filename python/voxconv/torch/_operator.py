@@ -1,15 +1,18 @@
 """The package's functions as PyTorch operators, in `torch.ops.voxconv`."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
 from torch.utils.flop_counter import register_flop_formula
 
-from voxconv._arrays import stream_handle
+from voxconv._arrays import framework_of, stream_handle
 from voxconv._arrays.tensor import NUMPY_DTYPES, Tensor, has_channels_innermost, packed_strides
 from voxconv._backends import BACKEND_NAMES
 from voxconv._ops import Keywords, Operands, Options
@@ -102,7 +105,7 @@ def _promoted(given: Operands[Any]) -> Operands[Any]:
 def _autocast(operator: str, device: str, *arguments: Any) -> Any:
     named = by_name(operator, arguments)
     given = read_operands(named)
-    with torch.autocast(device, enabled=False):
+    with torch.autocast(device, enabled=False), _on_stream(given.input, named.get("stream")):
         dtype = torch.get_autocast_dtype(device)
         if operator == "norm":
             given = _promoted(given)
@@ -221,6 +224,10 @@ def call_operator(keywords: Keywords, given: Operands[Any]) -> Any:
     """torch.compile traces through this."""
     backend, kernel, stream = keywords.backend, keywords.kernel, keywords.stream
     options, weight, out = keywords.parse(), given.weight, given.out
+    is_compiled_on_a_stream = stream is not None and torch.compiler.is_dynamo_compiling()
+    if is_compiled_on_a_stream and (out is not None or torch.is_autocast_enabled("cuda")):
+        # Compiled code would do the casts, and the copy into `out`, on its own stream.
+        return torch.compiler.disable(call_operator)(keywords, given)
     if backend is not None:
         one_of("backend", backend, BACKEND_NAMES)
     if kernel is not None and not isinstance(kernel, str):
@@ -237,9 +244,10 @@ def call_operator(keywords: Keywords, given: Operands[Any]) -> Any:
         inputs = [part.input for part in given.parts(len(options.norms))]
         deciding = inputs if weight is None else [*inputs, weight]
         channels_last = any(lies_channels_last(tensor) for tensor in deciding)
-    arguments = operator_arguments(given, options, sides, channels_last)
     handle = None if stream is None else stream_handle(stream)
-    result = getattr(torch.ops.voxconv, operator_for(options))(*arguments, backend, kernel, handle)
+    how = {"channels_last": channels_last, "backend": backend, "kernel": kernel, "stream": handle}
+    arguments = operator_arguments(given, options, sides, how)
+    result = getattr(torch.ops.voxconv, operator_for(options))(*arguments)
     if out is None:
         return result
     if out.shape != result.shape:
@@ -248,7 +256,15 @@ def call_operator(keywords: Keywords, given: Operands[Any]) -> Any:
         )
     if out.dtype != result.dtype:
         raise TypeError(f"out must be {result.dtype} (the result's dtype), but is {out.dtype}.")
-    return out.copy_(result)
+    with _on_stream(out, handle):
+        return out.copy_(result)
+
+
+def _on_stream(tensor: Any, stream: int | None) -> AbstractContextManager[object]:
+    """PyTorch's own part of a call must be in order with the kernel."""
+    if stream is None or torch.compiler.is_compiling() or tensor.is_meta or is_fake(tensor):
+        return contextlib.nullcontext()
+    return framework_of("input", tensor, stream).on_stream()
 
 
 class WithoutBackward(torch.autograd.Function):  # type: ignore[misc]

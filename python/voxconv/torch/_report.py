@@ -7,8 +7,9 @@ import torch
 
 from voxconv._tables import format_table
 from voxconv.torch._accelerate import modules_of
+from voxconv.torch._choice import PYTORCH
+from voxconv.torch._cudnn import CUDNN
 from voxconv.torch._fusion.scope import scope_of
-from voxconv.torch._launch import PYTORCH
 from voxconv.torch._runner import runner_of
 
 
@@ -34,8 +35,11 @@ class Row(NamedTuple):
 
 
 def report(model: Any) -> str:
-    """A table of what `model`'s modules ran in the calls since `accelerate`: each block's kernel,
-    time and fused steps, and why anything was left to PyTorch. Compiled calls are not counted."""
+    """A table of what `model`'s modules ran in the calls since `accelerate`: each block's kernel or
+    route, time and fused steps, and why anything was left to PyTorch.
+
+    Compiled calls are not counted.
+    """
     scopes = list(filter(None, map(scope_of, modules_of(model))))
     if not (rows := rows_of(model)):
         is_graph = any(scope.is_graph for scope in scopes)
@@ -45,6 +49,8 @@ def report(model: Any) -> str:
     heading = "Layer", "Class", "Calls", "Ran", "ms", "Notes"
     lines = [format_table([heading, *(row.cells() for row in rows)]), ""]
     lines.append(f"{ours:,} calls ran on voxconv, and {theirs:,} were left to PyTorch.")
+    if routed := sum(row.calls or 0 for row in rows if row.ran == CUDNN):
+        lines.append(f"In {routed:,} of ours, cuDNN convolves, and our passes do the rest.")
     if uncounted := sum(row.calls is None for row in rows):
         lines.append(f"{uncounted:,} more layers are PyTorch's, and their calls are not counted.")
     reasons = {reason for scope in scopes for reason in scope.unfused}

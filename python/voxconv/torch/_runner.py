@@ -13,10 +13,12 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_
 
 from voxconv._ops import Keywords, Operands
 from voxconv._runtime.dispatch import dispatch
+from voxconv.torch._choice import PYTORCH
+from voxconv.torch._cudnn import rule_takes_cudnn
 from voxconv.torch._eligibility import why_not_now
 from voxconv.torch._fusion.scope import open_session, scope_of
 from voxconv.torch._geometry import Geometry
-from voxconv.torch._launch import PYTORCH, Attachment, Block, Outcome, alive, with_settings
+from voxconv.torch._launch import Attachment, Block, Outcome, alive
 from voxconv.torch._operator import lies_channels_last
 
 # Set while the model's own code runs in our place, so that no part of it comes back to us.
@@ -39,8 +41,6 @@ class Convolution(NamedTuple):
 
 class Runner(Attachment):
     """Stands in for one module's `_conv_forward`."""
-
-    call = staticmethod(dispatch)  # It may meet autocast, tracers and modes.
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         conv = self.module
@@ -73,8 +73,9 @@ class Runner(Attachment):
         if torch.compiler.is_compiling():
             if why_not_now(tensors, self.settings.backend):
                 return call.original()
-            block = Block(_keywords(call), given, call.original)
-            return dispatch(with_settings(self.settings, block), given)
+            keywords = self.settings.applied_to(_keywords(call), call.input)
+            is_theirs = call.weight.dim() == 5 and rule_takes_cudnn(keywords, given)
+            return call.original() if is_theirs else dispatch(keywords, given)
         if _standing_aside.get() or not all(isinstance(each, torch.Tensor) for each in tensors):
             return call.original()
         if session := open_session():

@@ -28,7 +28,8 @@ SCHEMAS = {
         f"(Tensor[] parts, {_CONVOLUTION}, "
         "str norm_kinds, int[] norm_scaled, int[] norm_shifted, int[] norm_groups, "
         "int[] norm_per_frame, float[] norm_eps, str norm_activations, float[] norm_slopes, "
-        f"int[] upsample, bool transposed, int[] output_padding, {_HOW}) -> Tensor"
+        f"int[] upsample, bool transposed, int[] output_padding, {_HOW}, "
+        'str accumulate="float32") -> Tensor'
     ),
     "norm": (
         "(Tensor input, Tensor? scale, Tensor? shift, Tensor? residual, str kind, int groups, "
@@ -49,14 +50,17 @@ def operator_for(options: Options) -> str:
         return "norm"
     is_plain = len(options.norms) == 1 and options.norms[0].measure is None
     is_plain = is_plain and max(options.upsample) == 1 and not options.transposed
+    is_plain = is_plain and options.accumulate == "float32"
     return "conv3d" if is_plain else "conv3d_block"
 
 
 def operator_arguments(
-    given: Operands[Any], options: Options, sides: Sequence[Sequence[Any]], channels_last: bool
+    given: Operands[Any], options: Options, sides: Sequence[Sequence[Any]], how: Named
 ) -> list[Any]:
-    """Those of `operator_for`, up to the back end. `sides` are the padding's, maybe symbolic."""
+    """Those of `operator_for`. `sides` are the padding's, maybe symbolic. `how` has the result's
+    order, the back end, the kernel and the stream."""
     named = {
+        **how,
         **dict(zip(options.epilogue._fields, options.epilogue, strict=True)),
         **spell_operands(given, len(options.norms)),
         "stride": list(options.stride),
@@ -67,7 +71,7 @@ def operator_arguments(
         "layout": "NDHWC" if options.channels_last else "NCDHW",
         "out_dtype": options.out_dtype and getattr(torch, options.out_dtype),
         "fast_math": options.fast_math,
-        "channels_last": channels_last,
+        "accumulate": options.accumulate,
         "upsample": list(options.upsample),
         "transposed": options.transposed,
         "output_padding": list(options.output_padding),
@@ -80,7 +84,7 @@ def operator_arguments(
         named.update(norm_activations=",".join(activations))
     else:
         named.update(kind=kinds[0], groups=groups[0], per_frame=per_frame[0], eps=eps[0])
-    return [named[name] for name in NAMES[operator_for(options)][:-3]]
+    return [named[name] for name in NAMES[operator_for(options)]]
 
 
 def spell_operands(given: Operands[Any], count: int) -> Named:

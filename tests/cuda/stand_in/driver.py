@@ -7,19 +7,25 @@ with its folder on LD_LIBRARY_PATH.
 import contextlib
 import ctypes
 import functools
+from unittest import mock
 
 import numpy as np
 
 from helpers import native_programs
 from voxconv._arrays import dlpack, framework_of
 from voxconv._arrays.array import Array
+from voxconv._arrays.framework import NO_CHANGE
+from voxconv._arrays.pytorch import PyTorch
 from voxconv._backends.cuda import driver, hardware
 from voxconv._backends.cuda.emulator import EmulatedDevice
+from voxconv._runtime import path
+from voxconv._runtime.shortcut import Shortcuts
 
 library = ctypes.CDLL(str(native_programs() / "libcuda.so.1"))
 library.stand_in_take_journal.restype = ctypes.c_char_p
 library.stand_in_owner.argtypes = ctypes.c_uint64, ctypes.c_size_t
 library.stand_in_capture.argtypes = (ctypes.c_void_p,)
+_posing = []
 
 
 def take_journal():
@@ -41,7 +47,7 @@ class NotedKernels:
     def __init__(self, module):
         self.Op, self.NormOp = module.Op, module.NormOp
         self.launch_experiment = module.launch_experiment
-        for name in ("launch", "launch_norm", "launch_statistics"):
+        for name in ("launch", "launch_norm", "launch_statistics", "launch_trilinear"):
             setattr(self, name, functools.partial(self._noted, getattr(module, name)))
 
     @staticmethod
@@ -56,19 +62,55 @@ class StandInDevice(hardware.CudaDevice):
         self.emulated = EmulatedDevice(self.model, reverse_order=False)
         self.kernels = NotedKernels(self.emulated.kernels)
 
-    def addresses(self, buffers, written):
+    def launch(self, batch, addresses, stream):
         assert library.stand_in_current_device() == self.ordinal
-        for name, array in buffers.items():
-            low, high = array.tensor.bounds()
-            first = array.address + array.tensor.offset
+        for name in () if _posing else batch.tensors.keys() & addresses:
+            low, high = batch.tensors[name].bounds()
+            first = addresses[name] + batch.tensors[name].offset
             assert library.stand_in_owner(first + low, high - low) == self.ordinal, name
         self.emulated.current()
-        return self.emulated.addresses(buffers, written)
+        self.emulated.launch(batch, addresses, stream)
 
 
 def install():
     assert driver.model_of(0).name.startswith("Stand-in"), "LD_LIBRARY_PATH lacks the stand-in"
     hardware._device = functools.cache(StandInDevice)
+
+
+@contextlib.contextmanager
+def tensors_posing_as(ordinal):
+    """voxconv takes CPU tensors for this GPU's. It gives the stack of their current streams."""
+    streams = [0]
+
+    def ordinal_of(device):
+        return ordinal
+
+    def find_device(self):
+        self._place = self.like.device
+        return ordinal
+
+    @contextlib.contextmanager
+    def switched(stream):
+        streams.append(stream)
+        yield
+        streams.pop()
+
+    def on_stream(self):
+        return NO_CHANGE if self.stream == self.current_stream() else switched(self.stream)
+
+    methods = {"find_device": find_device, "current_stream": lambda self: streams[-1]}
+    with (
+        mock.patch.multiple(PyTorch, on_stream=on_stream, **methods),
+        mock.patch("voxconv.torch._eligibility.ordinal_of", ordinal_of),
+        mock.patch("voxconv.torch._cudnn.ordinal_of", ordinal_of),
+        # Their keys have the tensors' real device.
+        mock.patch("voxconv.torch._choice._choices", {}),
+        mock.patch("voxconv.torch._fusion.cache._known", {}),
+        mock.patch.object(path.run.__self__, "_shortcuts", Shortcuts()),
+        mock.patch(f"{__name__}._posing", [ordinal]),
+        driver.PrimaryContext(ordinal),
+    ):
+        yield streams
 
 
 class DeviceArray:

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "cuda/common/elements.cuh"
+#include "cuda/sm80/fused/float16_sums.cuh"
 #include "cuda/sm80/fused/iterators.cuh"
 #include "cuda/sm80/row.cuh"
 
@@ -40,8 +41,9 @@ struct KeepInfinities : WarpMma {
 template <class Row, class Tile, class Warp>
 using MmaCore = cutlass::gemm::threadblock::DefaultMmaCore<
     Tile, Warp, typename Row::Instruction, typename Row::Element, cutlass::layout::RowMajor,
-    typename Row::Element, cutlass::layout::ColumnMajor, float, cutlass::layout::RowMajor,
-    cutlass::arch::OpClassTensorOp, Row::kStages, typename Row::Operator>;
+    typename Row::Element, cutlass::layout::ColumnMajor, typename Row::Sum,
+    cutlass::layout::RowMajor, cutlass::arch::OpClassTensorOp, Row::kStages,
+    typename Row::Operator>;
 
 template <class Row>
 struct MainLoop {
@@ -62,10 +64,12 @@ struct MainLoop {
   static_assert(kCoversTile<typename Load::IteratorThreadMapB>);
   static_assert(kLoadedN - Tile::kN < Warp::kN, "the spare filters would count as another warp");
 
+  using StockMma = typename Compute::MmaTensorOp;
   using WarpMma =
       std::conditional_t<std::is_same_v<typename Row::Operator, types::float32::Operator>,
-                         KeepInfinities<typename Compute::MmaTensorOp>,
-                         typename Compute::MmaTensorOp>;
+                         KeepInfinities<StockMma>,
+                         std::conditional_t<std::is_same_v<typename Row::Sum, float>, StockMma,
+                                            SumInChains<StockMma>>>;
   using NoPadding = cutlass::MatrixShape<0, 0>;
   using Cache = cutlass::arch::CacheOperation;
 

@@ -3,17 +3,17 @@
 import abc
 import functools
 import re
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 from voxconv._arrays import Array, Framework, Tensor
 from voxconv._backends.base import Addresses, Backend, Context, Plan, Snapshot, Step
 from voxconv._backends.cuda import norms, packing, planner
-from voxconv._backends.cuda.device import Buffers, Device
+from voxconv._backends.cuda.device import Device
 from voxconv._backends.cuda.models import GpuModel, named_model
-from voxconv._backends.cuda.packing import FOLDED_WEIGHT, GATHERED_FEATURES, PACKED_WEIGHT
+from voxconv._backends.cuda.packing import GATHERED_FEATURES
 from voxconv._backends.cuda.peaks import datasheet_peaks
 from voxconv._backends.cuda.recipe import Launch, Recipe, make_recipe
+from voxconv._backends.cuda.schedule import Schedule, batch_of, filled, shared_workspaces
 from voxconv._backends.cuda.table import KERNELS
 from voxconv._backends.cuda.weight_cache import WeightCache
 from voxconv._ops import Conv, Features, Norm, Op, Peaks, Statistics, canonical
@@ -62,41 +62,31 @@ class GpuBackend(Backend):
         return norms.norm_step(op, target)
 
     def workspace_bytes(self, steps: Sequence[Step]) -> int:
-        return sum(tensor.nbytes for tensor in _shared_workspaces(steps).values())
+        return sum(tensor.nbytes for tensor in shared_workspaces(steps).values())
 
     def peaks(self, op: Op, device: str | None) -> Peaks | None:
         return datasheet_peaks(self.target(None, device).name, op)
 
     def run(self, plan: Plan, addresses: Addresses, context: Context) -> None:
         framework, snapshot = context
-        device, stream = self.open(framework.device), framework.stream
-        cache = _weight_cache(snapshot, device) if snapshot else None
-        given = {n: Array(t, addresses[n], framework.device) for n, t in plan._buffers.items()}
+        device = self.open(framework.device)
+        cache = None if snapshot is None else _weight_cache(snapshot, device)
+        if (schedule := plan._bound.get(key := (device, cache is not None))) is None:
+            operands = plan._buffers
+            if framework.device is None:
+                operands = {name: self.from_host(tensor) for name, tensor in operands.items()}
+            schedule = plan._bound[key] = Schedule(plan, operands, *key)
         with device.current():
+            if framework.device is None:
+                _run_from_host(device, plan, schedule, addresses, context)
+                return
             if cache:
-                cache.wait_for(SNAPSHOT, stream)
-            buffers = {"out": device.writable_copy(given["out"], framework)}
-            for name in [name for name in given if name != "out"]:
-                upload = functools.partial(device.upload, given[name], framework)
-                stays = snapshot and name in snapshot.arrays and framework.device is None
-                buffers[name] = cache.keep(name, upload, stream) if cache and stays else upload()
-            # All of this must live until `download` has waited.
-            for name, tensor in (plan._temporaries | _shared_workspaces(plan._steps)).items():
-                if not cache or name not in (FOLDED_WEIGHT, PACKED_WEIGHT):
-                    buffers[name] = device.allocate(tensor, framework)
-            for step in plan._steps:
-                own = buffers | {
-                    name: buffers[name]._replace(tensor=tensor)
-                    for name, tensor in step.work.workspaces.items()
-                    if name in buffers
-                }
-                if isinstance(step.work, Recipe):
-                    _convolve(device, step.work, own, cache, framework)
-                else:
-                    _normalize(device, step.work, own, stream)
+                cache.wait_for(SNAPSHOT, framework.stream)
+            held = schedule.run(addresses, framework, cache)
             if cache:
                 cache.used(framework)
-            device.download(buffers["out"], given["out"], framework)
+            device.finish(framework)
+            del held
 
     def allocate(self, tensor: Tensor, framework: Framework) -> Array:
         if framework.device is None:
@@ -116,13 +106,15 @@ class GpuBackend(Backend):
             """It is channels-last, so most kernels need no other."""
             tensor = array.tensor
             op = packing.gather_weight(canonical(tensor, channels_last)._replace(buffer="weight"))
-            own = _kept_copy(device, Launch("gather", op), {"weight": array}, framework)
+            tensors = {"weight": tensor, op.destination.buffer: op.destination}
+            batch = batch_of(device.kernels, [Launch("gather", op)], tensors)
+            own = filled(device, op.destination, batch, {"weight": array.address}, framework)
             steps = from_ncdhw(own.tensor.strides, channels_last) if tensor.shape[1:] else (1,)
             return own._replace(tensor=Tensor(tensor.shape, steps, tensor.dtype))
 
         with device.current():
             copies = {name: copy(array) for name, array in arrays.items()}
-            device.download(copies["weight"], copies["weight"], framework)
+            device.finish(framework)
             snapshot = Snapshot(copies, arrays["weight"].tensor, {})
             cache = _weight_cache(snapshot, device)
             cache.keep(SNAPSHOT, lambda: copies, framework.stream)
@@ -135,70 +127,22 @@ def _weight_cache(snapshot: Snapshot, device: Device) -> WeightCache:
     return cache or snapshot.packed.setdefault(device, WeightCache(device))
 
 
-def _shared_workspaces(steps: Sequence[Step]) -> dict[str, Tensor]:
-    """The largest of each name. Steps run in order on one stream, so they can take turns at it."""
-    every = (item for step in steps for item in step.work.workspaces.items())
-    return dict(sorted(every, key=lambda item: item[1].nbytes))
-
-
-def _convolve(
-    device: Device,
-    recipe: Recipe,
-    buffers: Buffers,
-    cache: WeightCache | None,
-    framework: Framework,
+def _run_from_host(
+    device: Device, plan: Plan, schedule: Schedule, addresses: Addresses, context: Context
 ) -> None:
-    copies = {"fold": recipe.packing.fold, "gather": recipe.packing.weight}
-    launches = [Launch(kernel, op) for kernel, op in copies.items() if op]
+    framework, snapshot = context
+    cache = snapshot and _weight_cache(snapshot, device)
+    given = {name: Array(tensor, addresses[name]) for name, tensor in plan._buffers.items()}
+    copies = {"out": device.writable_copy(given["out"], framework)}
+    for name in [name for name in given if name != "out"]:
+        upload = functools.partial(device.upload, given[name], framework)
+        stays = snapshot and name in snapshot.arrays
+        copies[name] = cache.keep(name, upload, framework.stream) if cache and stays else upload()
+    held = schedule.run({name: copy.address for name, copy in copies.items()}, framework, cache)
     if cache:
-        # What a copy holds depends on those before it, so they are all in its key.
-        for count, launch in enumerate(launches, start=1):
-            make = functools.partial(_kept_copy, device, launch, buffers, framework)
-            key = tuple(launches[:count])
-            buffers[launch.op.destination.buffer] = cache.keep(key, make, framework.stream)
-        launches = []
-    _launch_all(device, launches + recipe.launches, buffers, framework.stream, recipe.native_ops)
-
-
-def _normalize(device: Device, launch: norms.NormLaunch, buffers: Buffers, stream: int) -> None:
-    op, module = launch.op, device.kernels
-    function = module.launch_norm if isinstance(op, Norm) else module.launch_statistics
-    with device.addresses(buffers, {op.destination.buffer, *launch.workspaces}) as addresses:
-        workspace = addresses[norms.PARTIAL_MOMENTS] if launch.workspaces else 0
-        native = _native_op(module, op, launch.native_ops)
-        if launch.split is None:
-            module.launch_trilinear(native, addresses, stream)
-        else:
-            function(native, addresses, launch.split, workspace, stream)
-
-
-def _launch_all(
-    device: Device,
-    launches: list[Launch],
-    buffers: Buffers,
-    stream: int,
-    known: dict[Hashable, Any],
-) -> None:
-    written = {launch.op.destination.buffer for launch in launches}
-    with device.addresses(buffers, written) as addresses:
-        for kernel, op, splits in launches:
-            device.kernels.launch(
-                kernel, _native_op(device.kernels, op, known), addresses, splits, stream
-            )
-
-
-def _native_op(module: Any, op: Op, known: dict[Hashable, Any]) -> Any:
-    """Each step knows its own, so that a call of a thousand launches reads none again."""
-    if (native := known.get((module, op))) is None:
-        native = known[module, op] = module.Op(op) if isinstance(op, Conv) else module.NormOp(op)
-    return native
-
-
-def _kept_copy(device: Device, launch: Launch, buffers: Buffers, framework: Framework) -> Array:
-    target = device.allocate(launch.op.destination, framework, kept=True)
-    buffers = buffers | {launch.op.destination.buffer: target}
-    _launch_all(device, [launch], buffers, framework.stream, {})
-    return target
+        cache.used(framework)
+    device.download(copies["out"], given["out"], framework)
+    del held
 
 
 def _summary(recipe: Recipe, model: GpuModel) -> str:

@@ -1,18 +1,25 @@
 """What the launch code needs from a GPU, real or emulated."""
 
 import abc
-import contextlib
 import threading
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 from voxconv._arrays import Array, Framework, Tensor
 from voxconv._backends.base import Addresses
 from voxconv._backends.cuda.models import GpuModel
 
-Buffers = dict[str, Array]
 PER_THREAD_STREAM = 2
+
+
+class Batch(NamedTuple):
+    """Launches that lack only their buffers' addresses and a stream."""
+
+    launches: Sequence[Callable[[Addresses, int], None]]
+    # The emulator holds them to these.
+    tensors: dict[str, Tensor]
+    written: Collection[str]
 
 
 def stream_identity(stream: int) -> Hashable:
@@ -34,14 +41,16 @@ class Device(abc.ABC):
     def allocate(self, tensor: Tensor, framework: Framework, kept: bool = False) -> Array:
         """Memory for a packed tensor, on the framework's stream. If `kept`, it may outlive that."""
 
-    def addresses(
-        self, buffers: Buffers, written: Collection[str]
-    ) -> AbstractContextManager[Addresses]:
-        """The addresses by which kernels know the buffers."""
-        return contextlib.nullcontext({name: array.address for name, array in buffers.items()})
+    def launch(self, batch: Batch, addresses: Addresses, stream: int) -> None:
+        for launch in batch.launches:
+            launch(addresses, stream)
+
+    def finish(self, framework: Framework) -> None:
+        """Ends a call on device arrays."""
+        return
 
     def upload(self, array: Array, framework: Framework) -> Array:
-        """`array`, or a copy of it where kernels can read it."""
+        """A host array, or a copy of it where kernels can read it."""
         return array
 
     def writable_copy(self, array: Array, framework: Framework) -> Array:
@@ -49,7 +58,7 @@ class Device(abc.ABC):
         return array
 
     def download(self, source: Array, target: Array, framework: Framework) -> None:
-        """Ends a call: brings what was written to `writable_copy(target)` to `target`."""
+        """Ends a call on host arrays: brings what is in `writable_copy(target)` to `target`."""
         return
 
     def record(self, stream: int) -> Any:

@@ -11,6 +11,7 @@ from voxconv._backends.cuda.models import GpuModel
 from voxconv._errors import BackendUnavailable, KernelError
 
 MIN_VERSION = (13, 0)
+MIN_DRIVER = 580  # The first series for that.
 
 
 @functools.cache
@@ -20,7 +21,7 @@ def _api() -> Any:
         from cuda.bindings import driver
     except ImportError as error:
         raise BackendUnavailable(
-            "the cuda back end needs the package cuda-python, 13.0 or later."
+            "the cuda back end needs the package cuda-bindings, 12.9.4 or later."
         ) from error
     try:
         (status,) = driver.cuInit(0)
@@ -34,7 +35,7 @@ def _api() -> Any:
     if found < MIN_VERSION:
         raise BackendUnavailable(
             "the cuda back end needs a driver for CUDA {}.{} or later, but this one is for "
-            "{}.{}.".format(*MIN_VERSION, *found)
+            "{}.{}. Install NVIDIA's driver {} or later.".format(*MIN_VERSION, *found, MIN_DRIVER)
         )
     return driver
 
@@ -99,6 +100,12 @@ class PrimaryContext:
 
     def __init__(self, ordinal: int) -> None:
         self._context = _primary_context(ordinal)
+        self._handle, self._get_current = int(self._context), _api().cuCtxGetCurrent
+
+    def is_current(self) -> bool:
+        """Without `_call`, because every launch asks. On an error, entering will tell of it."""
+        context = self._get_current()[1]
+        return context is not None and int(context) == self._handle
 
     def __enter__(self) -> None:
         _call("cuCtxPushCurrent", self._context)

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
@@ -10,7 +10,7 @@ from voxconv._arrays import Array, Framework, Tensor, host_array
 from voxconv._arrays.overlap import raw_view
 from voxconv._backends.base import Addresses, load_module
 from voxconv._backends.cuda.backend import GpuBackend
-from voxconv._backends.cuda.device import Buffers, Device
+from voxconv._backends.cuda.device import Batch, Device
 from voxconv._backends.cuda.models import MODELS, GpuModel
 
 _settings = ContextVar("emulator", default=(MODELS["a100"], False))
@@ -43,14 +43,15 @@ class EmulatedDevice(Device):
         view.fill(2 ** (8 * view.itemsize) - 1)
         return array
 
-    @contextlib.contextmanager
-    def addresses(self, buffers: Buffers, written: Collection[str]) -> Iterator[Addresses]:
+    def launch(self, batch: Batch, addresses: Addresses, stream: int) -> None:
         mapped = {}
-        for name, (tensor, address, *_) in buffers.items():
-            bounds = (tensor.offset + bound for bound in tensor.bounds())
-            mapped[name] = self.kernels.map(name, address, *bounds, name in written)
         try:
-            yield mapped
+            for name, tensor in batch.tensors.items():
+                if name in addresses:
+                    low, high = (tensor.offset + bound for bound in tensor.bounds())
+                    is_written = name in batch.written
+                    mapped[name] = self.kernels.map(name, addresses[name], low, high, is_written)
+            super().launch(batch, mapped, stream)
         finally:
             for address in mapped.values():
                 self.kernels.unmap(address)

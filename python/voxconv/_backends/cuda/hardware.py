@@ -1,5 +1,6 @@
 """The `cuda` back end: device arrays in place, and host arrays by copying them there and back."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -7,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from voxconv._arrays import Array, Framework, Tensor, ceil_div, host_array, view_of
-from voxconv._backends.base import Stopwatch, load_module, packed_copy
+from voxconv._arrays import Array, Framework, Tensor, host_array
+from voxconv._backends.base import Described, Stopwatch, load_module, packed_copy
 from voxconv._backends.cuda import driver
 from voxconv._backends.cuda.backend import GpuBackend
 from voxconv._backends.cuda.device import Device, stream_identity
@@ -16,6 +17,8 @@ from voxconv._backends.cuda.peaks import measured_peaks
 from voxconv._backends.cuda.table import MIN_CAPABILITY
 from voxconv._errors import BackendUnavailable
 from voxconv._ops import Op, Peaks, canonical, map_tensors
+
+_ALREADY = contextlib.nullcontext()
 
 
 class CudaDevice(Device):
@@ -28,9 +31,10 @@ class CudaDevice(Device):
                 "{}.{}.".format(ordinal, self.model.name, *self.model.capability)
             )
         self.kernels = load_module("_cuda")
+        self._context = driver.PrimaryContext(ordinal)
 
     def current(self) -> AbstractContextManager[object]:
-        return driver.PrimaryContext(self.ordinal)
+        return _ALREADY if self._context.is_current() else self._context
 
     def allocate(self, tensor: Tensor, framework: Framework, kept: bool = False) -> Array:
         stream = framework.stream
@@ -38,16 +42,18 @@ class CudaDevice(Device):
             # A call on host arrays waits for its result anyway. One on device arrays must not.
             memory = driver.Memory(self.ordinal, tensor.nbytes)
         elif framework.allocates and (framework.has_graph_pools or not self.is_capturing(stream)):
-            words = framework.empty((ceil_div(tensor.nbytes, 4),), "float32", (0,))
-            return view_of("workspace", words, stream)._replace(tensor=tensor)
+            owner, address = framework.scratch(tensor.nbytes)
+            return Array(tensor, address, self.ordinal, True, owner)
         else:
             outlives_stream = kept and not self.is_capturing(stream)
             memory = driver.Memory(self.ordinal, tensor.nbytes, stream, outlives_stream)
         return Array(tensor, memory.address, self.ordinal, True, memory)
 
+    def finish(self, framework: Framework) -> None:
+        if not framework.has_streams:
+            driver.synchronize(framework.stream)
+
     def upload(self, array: Array, framework: Framework) -> Array:
-        if array.device is not None:
-            return array
         copy = self.writable_copy(array, framework)
         source = array if _is_one_block(array.tensor) else packed_copy(array)
         first = source.address + source.tensor.offset
@@ -55,19 +61,13 @@ class CudaDevice(Device):
         return copy
 
     def writable_copy(self, array: Array, framework: Framework) -> Array:
-        if array.device is not None:
-            return array
         return self.allocate(array.tensor.repacked(), framework)
 
     def download(self, source: Array, target: Array, framework: Framework) -> None:
-        if target.device is None:
-            landing = target if _is_one_block(target.tensor) else host_array(source.tensor)
-            nbytes = source.tensor.nbytes
-            driver.copy_to_host(landing.address, source.address, nbytes, framework.stream)
-            if landing is not target:
-                np.copyto(target.numpy(), landing.numpy())
-        elif not framework.has_streams:
-            driver.synchronize(framework.stream)
+        landing = target if _is_one_block(target.tensor) else host_array(source.tensor)
+        driver.copy_to_host(landing.address, source.address, source.tensor.nbytes, framework.stream)
+        if landing is not target:
+            np.copyto(target.numpy(), landing.numpy())
 
     def record(self, stream: int) -> Any:
         return driver.Event(stream)
@@ -99,19 +99,21 @@ class CudaBackend(GpuBackend):
         return _device(driver.current_ordinal() if ordinal is None else ordinal)
 
     def describe(self) -> str:
+        load_module("_cuda")  # No driver would make up for a build without it, so it comes first.
         model = self.open(None).model
         return "{}, compute capability {}.{}, driver for CUDA {}.{}".format(
             model.name, *model.capability, *driver.version()
         )
 
-    def from_host(self, op: Op) -> Op:
+    def from_host(self, described: Described) -> Described:
         """The device's copies have no gaps."""
-        return map_tensors(op, lambda tensor: canonical(tensor.repacked()))
+        return map_tensors(described, lambda tensor: canonical(tensor.repacked()))
 
     def peaks(self, op: Op, device: str | None) -> Peaks | None:
         if device is not None:
             return super().peaks(op, device)
-        return measured_peaks(self.open(None).ordinal, op)
+        present = self.open(None)
+        return measured_peaks(present.ordinal, op, present.model)
 
     def stopwatch(self, framework: Framework) -> Stopwatch | None:
         device = self.open(framework.device)

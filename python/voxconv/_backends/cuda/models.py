@@ -21,12 +21,27 @@ class GpuModel(NamedTuple):
     def tensor_rate(self) -> int:
         """Multiply-adds a cycle of one multiprocessor, for 16-bit mma.sync with float32 sums.
 
-        It only ranks kernels, so a class of card is close enough. Hopper reaches its full rate
-        only with instructions that these kernels do not use.
+        It only ranks kernels, so a class of card is close enough.
         """
         if self.capability == (8, 0):
             return 1024
-        return 1280 if self.capability[0] in (9, 10) else 256
+        if self.outgrows_mma:
+            return 1280
+        return 256 if self._is_geforce else 512
+
+    @property
+    def float16_sum_rate(self) -> int:
+        """The same with float16 sums. GeForce cards are held to half of it with float32 ones."""
+        return self.tensor_rate * (2 if self._is_geforce else 1)
+
+    @property
+    def outgrows_mma(self) -> bool:
+        """Whether its full rate needs instructions that these kernels do not use."""
+        return self.capability[0] in (9, 10)
+
+    @property
+    def _is_geforce(self) -> bool:
+        return "GeForce" in self.name or self.name.startswith("rtx")
 
     @property
     def l2_rate(self) -> int:
@@ -40,7 +55,9 @@ MODELS = {
         GpuModel("a100", (8, 0), 108, 1.41e9, 2.04e12, 163 * KIB),
         GpuModel("rtx3090", (8, 6), 82, 1.70e9, 0.94e12, 99 * KIB),
         GpuModel("rtx4090", (8, 9), 128, 2.52e9, 1.01e12, 99 * KIB),
+        GpuModel("l40s", (8, 9), 142, 2.52e9, 0.864e12, 99 * KIB),
         GpuModel("h100", (9, 0), 132, 1.83e9, 3.35e12, 227 * KIB),
+        GpuModel("b200", (10, 0), 148, 1.86e9, 7.7e12, 227 * KIB),
         GpuModel("rtx5090", (12, 0), 170, 2.41e9, 1.79e12, 99 * KIB),
     )
 }

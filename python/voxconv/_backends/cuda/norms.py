@@ -4,8 +4,7 @@ The split fixes the order of every sum, so it follows from the shapes alone, and
 """
 
 import math
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from voxconv._arrays import Tensor, ceil_div, round_up
 from voxconv._backends.base import Step
@@ -43,12 +42,11 @@ class NormLaunch(NamedTuple):
     op: Norm | Statistics
     split: Split | None  # The trilinear kernel needs none.
     workspaces: dict[str, Tensor]
-    native_ops: dict[Hashable, Any]  # As a Recipe has.
 
 
 def norm_step(op: Norm | Statistics, model: GpuModel) -> Step:
     if isinstance(op, Norm) and op.trilinear:
-        launch = NormLaunch(op, None, {}, {})
+        launch = NormLaunch(op, None, {})
         return Step(op, 0, f"1 launch on {model.name}", "it is the one kernel for this", launch)
     batch, channels, depth, height, width = op.shape
     side = (op.input or op.destination).vector
@@ -70,7 +68,7 @@ def norm_step(op: Norm | Statistics, model: GpuModel) -> Step:
         sum(tensor.nbytes for tensor in workspaces.values()),
         f"{launches} on {model.name}, in {blocks:,} block{'s' * (blocks > 1)}",
         "it is the one kernel for norms",
-        NormLaunch(op, Split(lanes, own, slices, by_frame), workspaces, {}),
+        NormLaunch(op, Split(lanes, own, slices, by_frame), workspaces),
     )
 
 

@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Callable
 from typing import NamedTuple
 
-from voxconv._backends.cuda.models import MODELS
+from voxconv._backends.cuda.models import MODELS, GpuModel
 from voxconv._ops import Conv, Op, Peaks
 
 TF32_PRODUCTS = 3  # That make one float32 product.
@@ -25,7 +25,9 @@ class Rates(NamedTuple):
 # docs/performance.md cites the sources.
 DATASHEETS = {
     "a100": Rates(19.5, 156, 312),
+    "b200": Rates(75, 1125, 2250),
     "h100": Rates(66.9, 494.7, 989.4),
+    "l40s": Rates(91.6, 183, 362),
     "rtx3090": Rates(35.6, 35.6, 71.2),
     "rtx4090": Rates(82.6, 82.6, 165.2),
     "rtx5090": Rates(104.8, 104.8, 209.5),
@@ -34,18 +36,20 @@ DATASHEETS = {
 
 def datasheet_peaks(name: str, op: Op) -> Peaks:
     source = f"from published figures for the {name}"
-    return _peaks(DATASHEETS[name], MODELS[name].bytes_per_second, op, source)
+    return _peaks(DATASHEETS[name], MODELS[name].bytes_per_second, op, source, MODELS[name])
 
 
-def measured_peaks(ordinal: int, op: Op) -> Peaks | None:
+def measured_peaks(ordinal: int, op: Op, model: GpuModel) -> Peaks | None:
     """From cuBLAS and a plain copy, through PyTorch. None without a PyTorch that sees the GPU."""
     if importlib.util.find_spec("torch") is None or not (found := _measure(ordinal)):
         return None
-    return _peaks(*found, op, f"measured with cuBLAS on cuda:{ordinal}")
+    return _peaks(*found, op, f"measured with cuBLAS on cuda:{ordinal}", model)
 
 
-def _peaks(rates: Rates, bandwidth: float, op: Op, source: str) -> Peaks:
+def _peaks(rates: Rates, bandwidth: float, op: Op, source: str, model: GpuModel) -> Peaks:
     matrix = rates.sixteen_bit
+    if isinstance(op, Conv) and op.float16_sums:
+        matrix *= model.float16_sum_rate / model.tensor_rate
     if isinstance(op, Conv) and op.weight.dtype == "float32":
         matrix = max(rates.float32, rates.tfloat32 / (1 if op.fast_math else TF32_PRODUCTS))
     return Peaks(1e12 * matrix, 1e12 * rates.float32, bandwidth, source)

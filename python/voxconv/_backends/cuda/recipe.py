@@ -2,9 +2,9 @@
 
 import functools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from voxconv._arrays import CHANNELS_LAST, Tensor, ceil_div, round_up
 from voxconv._backends.cuda import packing
@@ -85,11 +85,6 @@ class Recipe:
         """All but the weight's, in order."""
         pieces = (self.op.piece(*box) for box in all_boxes(self.op.extents, self.box))
         return [launch for piece in pieces for launch in self._launches(piece)]
-
-    @functools.cached_property
-    def native_ops(self) -> dict[Hashable, Any]:
-        """The back end keeps here what the compiled modules have made of its launches' ops."""
-        return {}
 
     def seconds(self, model: GpuModel) -> float:
         cycles = self.pieces * self.kernel.family.cycles(self.kernel, self.core, self.splits, model)

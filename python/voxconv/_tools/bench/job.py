@@ -27,6 +27,11 @@ class Job:
     residual: bool = False
     activation: Activation = None
     fast_math: bool = False
+    accumulate: str = "float32"
+
+    @property
+    def precision(self) -> dict[str, Any]:
+        return {"fast_math": self.fast_math, "accumulate": self.accumulate}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -37,7 +42,7 @@ class Job:
         arguments = self.layer.arguments(self.shape, make)
         arguments["residual"] = make(self.op.destination.shape) if self.residual else None
         if "weight" in arguments:
-            return arguments | {"activation": self.activation, "fast_math": self.fast_math}
+            return arguments | self.precision | {"activation": self.activation}
         normed = arguments["input"]
         input = dataclasses.replace(normed, activation=None)
         return arguments | {"input": input, "activation": self.activation or normed.activation}
@@ -56,7 +61,7 @@ class Job:
     def op(self) -> Conv | Norm:
         """Without the residual and the activation."""
         arguments = self.layer.arguments(self.shape, specs(self.dtype, self.channels_last))
-        keywords = Keywords.among(arguments | {"fast_math": self.fast_math})
+        keywords = Keywords.among(arguments | self.precision)
         keywords, given = unpack_either(keywords, Operands(*map(arguments.get, OPERAND_NAMES)))
         return Call(keywords.parse(), given, Context(framework_of("input", given.input))).op
 

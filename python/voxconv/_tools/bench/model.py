@@ -54,6 +54,7 @@ def measure_model(name: str, job: Job, runs: int, progress: Callable[[float], No
         events = x.is_cuda and load_backend(job.backend).stopwatch(framework_of("input", x))
         result.timings = time_in_turns(contenders, runs, stopwatch)
         result.shares = _shares_of_time(recipe, _accelerated(models[OURS], job), x)
+        result.notes += [_routes(models[OURS])] if x.is_cuda else []
 
     # Each in a process of its own, in which no memory is left over from an earlier run.
     spawn = multiprocessing.get_context("spawn")
@@ -80,14 +81,14 @@ def _accelerated(model: Any, job: Job) -> Any:
 
     # As users call it: to name a device's own back end would fuse what is too small to gain.
     backend = None if job.backend in ("cpu", "cuda") else job.backend
-    return accelerate(model, backend=backend, fast_math=job.fast_math)
+    return accelerate(model, backend=backend, **job.precision)
 
 
 def _shares_of_time(recipe: Model, model: Any, x: Any) -> dict[str, float]:
     """Of one more pass, by its report. What that does not count is Python's, and small tensors'."""
     import torch
 
-    from voxconv.torch import _launch, _report
+    from voxconv.torch import _choice, _launch, _report
 
     _launch.wait_for_device = torch.cuda.synchronize if x.is_cuda else None
     try:
@@ -96,13 +97,21 @@ def _shares_of_time(recipe: Model, model: Any, x: Any) -> dict[str, float]:
         _launch.wait_for_device = None
     shares = dict.fromkeys(("convolutions", "norms and copies", "attention", "other PyTorch"), 0.0)
     for row in _report.rows_of(model):
-        if row.ran == _launch.PYTORCH:
+        if row.ran == _choice.PYTORCH:
             kind = "attention" if "attention" in row.note else "other PyTorch"
         else:
             is_pass = row.ran.startswith(("norm", "trilinear"))
             kind = "norms and copies" if is_pass else "convolutions"
         shares[kind] += row.seconds / total
     return shares | {"Python": 1 - sum(shares.values())}
+
+
+def _routes(model: Any) -> str:
+    from voxconv.torch import _cudnn, _report
+
+    rows = [row for row in _report.rows_of(model) if row.ran == _cudnn.CUDNN]
+    calls, seconds = sum(row.calls or 0 for row in rows), sum(row.seconds for row in rows)
+    return f"{calls:,} blocks went through cuDNN, in {1e3 * seconds:,.1f} ms"
 
 
 def _peak_bytes(recipe: Model, job: Job, accelerated: bool, threads: int) -> int:

@@ -45,6 +45,7 @@ def check(
     upsample: PerAxis = 1,
     transposed: bool = False,
     output_padding: PerAxis = 0,
+    accumulate: str = "float32",
 ) -> Report:
     """Compares every element of `output` with the float64 reference for the other arguments.
 

@@ -24,6 +24,10 @@ from voxconv._tools.checker.precision import (
 from voxconv.reference import _activate, _convolve
 
 TF32_PRODUCT_ERROR = 2.0**-9  # Both factors cut to 10 bits.
+FLOAT16_SUM_ERROR = 2.0**-10  # Of a partial sum that is cut to 10 bits.
+FLOAT16_UNDERFLOW = 2.0**-25
+CHAIN_ROUNDINGS = 5  # Of its final size, as a chain of 8 instructions grows steadily to that.
+CHAIN_WALKS = 16  # Chains may each have one sign, and cancel only among themselves.
 LARGE_TILE_REACH = 3  # The other outputs in one of Winograd's tiles of four.
 LARGE_TILE_GROWTH = 8.0  # Of rounding errors, for each axis that has such tiles.
 
@@ -80,6 +84,10 @@ class Oracle:
         )
         if fast_math and self.call.input.dtype == np.float32:
             error += TF32_PRODUCT_ERROR * (2 * self._walk(sizes, axes) + size_of(convolved))
+        if self.call.options.accumulate == self._inputs.dtype.name == "float16":
+            walk = CHAIN_WALKS * self._walk(sizes, axes)
+            error += FLOAT16_SUM_ERROR * (walk + CHAIN_ROUNDINGS * size_of(convolved))
+            error += terms * abs(alpha) * FLOAT16_UNDERFLOW
         if self._folded > 1:  # Sums of taps may be rounded to the weight's dtype.
             roundoff = roundoff_of(self._inputs.dtype)
             error += roundoff * (3 * self._walk(sizes, axes) + size_of(convolved))

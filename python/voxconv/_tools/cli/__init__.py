@@ -10,6 +10,7 @@ from voxconv._tools.cli.check import check
 from voxconv._tools.cli.info import info
 from voxconv._tools.cli.pitfalls import pitfalls
 from voxconv._tools.cli.plan import plan
+from voxconv._tools.cli.selftest import selftest
 
 app = typer.Typer(
     help="Fused 3-D convolution for inference.",
@@ -19,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(info)
+app.command()(selftest)
 app.command()(pitfalls)
 app.command()(check)
 app.command()(plan)

@@ -50,6 +50,7 @@ def bench(
     padding_mode: flags.PaddingModeFlag = None,
     activation: flags.ActivationFlag = None,
     fast_math: flags.FastMath = False,
+    accumulate: flags.Accumulate = "float32",
     upsample: flags.Upsample = None,
     transposed: flags.Transposed = False,
     output_padding: flags.OutputPadding = None,
@@ -64,7 +65,7 @@ def bench(
         voxconv.set_num_threads(threads)
     engine = find_backend(flags.lower(backend), None)
     title = f"{engine.name} ({engine.describe()}), {flags.parse_dtype(dtype)}"
-    title += ", fast_math" * fast_math
+    title += ", fast_math" * fast_math + ", float16 sums" * (accumulate.lower() == "float16")
     baselines = _baselines(against)
     if plot is not None:
         check_plot_path(plot)
@@ -72,7 +73,7 @@ def bench(
     settings = (
         flags.is_full_size(size, engine.name == "cuda"), engine.name, flags.lower(kernel),
         flags.parse_dtype(dtype), not contiguous, residual, flags.parse_activation(activation),
-        fast_math,
+        fast_math, accumulate.lower(),
     )  # fmt: skip
     jobs = [Job(layer, *settings) for layer in chosen]
     tasks: dict[str, Callable[[], Result]] = {}

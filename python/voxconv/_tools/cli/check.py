@@ -49,6 +49,7 @@ def check(
     layout: Annotated[str, _convolution("The order of the axes: NCDHW or NDHWC.")] = "NCDHW",
     out_dtype: Annotated[str | None, _convolution("What the output was first rounded to.")] = None,
     fast_math: flags.FastMath = False,
+    accumulate: flags.Accumulate = "float32",
     upsample: flags.Upsample = None,
     transposed: flags.Transposed = False,
     output_padding: flags.OutputPadding = None,
@@ -81,6 +82,7 @@ def check(
         layout=layout.upper(),
         out_dtype=_dtype("--out-dtype", out_dtype),
         fast_math=fast_math,
+        accumulate=accumulate.lower(),
     )
     channel_axis = -1 if keywords.parse().channels_last else -4
     if weight is None and (join or not norm or norm[0].lower() == "none"):

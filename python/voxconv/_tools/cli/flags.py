@@ -37,6 +37,7 @@ ActivationFlag = Annotated[
 FastMath = Annotated[
     bool, Option("--fast-math", help="Allow TF32 and inexact tiles.", rich_help_panel=CONVOLUTION)
 ]
+Accumulate = Annotated[str, option("float16 allows partial sums in it.", CONVOLUTION)]
 
 Upsample = Annotated[str | None, option("Nearest, first: one number, or three.", CONVOLUTION)]
 Transposed = Annotated[

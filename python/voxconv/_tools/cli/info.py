@@ -14,20 +14,24 @@ PACKAGES = ("numpy", "ml_dtypes", "cuda-bindings", "torch", "wgpu")
 
 def info(json: JsonFlag = False) -> None:
     """Show versions, the back ends, and why any is unavailable."""
-    versions = {
+    installed = versions()
+    found = {name: backend_status(name) for name in BACKEND_NAMES}
+    if json:
+        statuses = {name: {"available": ok, "detail": why} for name, (ok, why) in found.items()}
+        print_json({"versions": installed, "backends": statuses})
+        return
+    print(format_table((name, version or "not installed") for name, version in installed.items()))
+    rows = [(name, "available" if ok else "unavailable", why) for name, (ok, why) in found.items()]
+    print(f"\n{format_table(rows)}")
+
+
+def versions() -> dict[str, str | None]:
+    return {
         "voxconv": voxconv.__version__,
         "python": platform.python_version(),
         **{name: _installed_version(name) for name in PACKAGES},
         "cuda kernels": _toolchain(),
     }
-    found = {name: backend_status(name) for name in BACKEND_NAMES}
-    if json:
-        statuses = {name: {"available": ok, "detail": why} for name, (ok, why) in found.items()}
-        print_json({"versions": versions, "backends": statuses})
-        return
-    print(format_table((name, version or "not installed") for name, version in versions.items()))
-    rows = [(name, "available" if ok else "unavailable", why) for name, (ok, why) in found.items()]
-    print(f"\n{format_table(rows)}")
 
 
 def _installed_version(package: str) -> str | None:

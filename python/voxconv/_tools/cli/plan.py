@@ -35,6 +35,7 @@ def plan(
     padding_mode: flags.PaddingModeFlag = None,
     activation: flags.ActivationFlag = None,
     fast_math: flags.FastMath = False,
+    accumulate: flags.Accumulate = "float32",
     upsample: flags.Upsample = None,
     transposed: flags.Transposed = False,
     output_padding: flags.OutputPadding = None,
@@ -55,7 +56,7 @@ def plan(
     job = Job(
         chosen[0], flags.is_full_size(size, backend == "cuda"), backend, flags.lower(kernel),
         flags.parse_dtype(dtype), not contiguous, residual, flags.parse_activation(activation),
-        fast_math,
+        fast_math, accumulate.lower(),
     )  # fmt: skip
     result = job.plan(device)
     peaks = load_backend(backend).peaks(job.op, device)

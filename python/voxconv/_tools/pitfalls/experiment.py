@@ -1,5 +1,6 @@
 """Launches the experiment's kernels, the wrong ones included."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from voxconv._arrays import framework_of, view_of
 from voxconv._backends import load_backend
 from voxconv._backends.base import Context
 from voxconv._backends.cuda.backend import GpuBackend
+from voxconv._backends.cuda.device import Batch
 from voxconv._backends.cuda.table import FAMILIES
 from voxconv._ops import Conv, Keywords, Operands
 from voxconv._runtime.call import Call
@@ -81,16 +83,17 @@ class Experiment:
         device = backend.open(None)
         with device.current():
             buffers = {name: device.upload(view, framework) for name, view in views.items()}
-            with device.addresses(buffers, {"out"}) as addresses:
-                device.kernels.launch_experiment(
-                    device.kernels.Op(op),
-                    addresses,
-                    framework.stream,
-                    analytic=variant.iterator == "analytic",
-                    no_beta_scaling=variant.beta is None,
-                    beta=variant.beta or 0.0,
-                    packed_bias=variant.packed_bias,
-                )
+            launch = functools.partial(
+                device.kernels.launch_experiment,
+                device.kernels.Op(op),
+                analytic=variant.iterator == "analytic",
+                no_beta_scaling=variant.beta is None,
+                beta=variant.beta or 0.0,
+                packed_bias=variant.packed_bias,
+            )
+            batch = Batch([launch], {name: each.tensor for name, each in buffers.items()}, {"out"})
+            addresses = {name: each.address for name, each in buffers.items()}
+            device.launch(batch, addresses, framework.stream)
             device.download(buffers["out"], views["out"], framework)
         return output
 

@@ -16,12 +16,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from voxconv._arrays.recycler import MIN_BYTES, Recycler
+from voxconv.torch._choice import PYTORCH
 from voxconv.torch._fusion.cache import cached_match
 from voxconv.torch._fusion.calls import UNKNOWN, Declined, Forecast, Match, tensors_in
 from voxconv.torch._fusion.graph import Node
 from voxconv.torch._fusion.recognise import DESCRIPTIONS, RECOGNISERS, only_reads
 from voxconv.torch._fusion.session import Pending, Session, Span, overlap, pending_of
-from voxconv.torch._launch import PYTORCH, Outcome
+from voxconv.torch._launch import Outcome
 
 # After one of these, the memory can be written in ways that we do not see.
 _ESCAPES = "numpy __array__ __dlpack__ data_ptr untyped_storage storage share_memory_"
@@ -78,7 +79,8 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
             torch.is_inference_mode_enabled(),
         )
         self._has_switched_gradients_on = False
-        self._streams: dict[Any, Any] = {}  # The one stream of each GPU on which work is put off.
+        # The one stream of each GPU on which work is put off, and its handle.
+        self._streams: dict[int, tuple[Any, int]] = {}
         self._escaped: list[Span] = []
         self._covered: dict[Any, bool] = {}
         self._lock = threading.RLock()
@@ -168,8 +170,10 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
             if any(overlap(span, other) for span in spans for other in self._escaped):
                 return "an operand's address has been handed out"
         if tensors[0].is_cuda:
-            stream = torch.cuda.current_stream(device := tensors[0].device)
-            if self._streams.setdefault(device, stream) != stream:
+            if (ordinal := tensors[0].get_device()) not in self._streams:
+                stream = torch.cuda.current_stream(ordinal)
+                self._streams[ordinal] = stream, stream.cuda_stream
+            if torch._C._cuda_getCurrentRawStream(ordinal) != self._streams[ordinal][1]:
                 return "the stream was switched within the model"
         if match.steps[0].kind in ("conv", "norm"):
             if (scope := self.owner) not in self._covered:
@@ -222,7 +226,9 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
 
     def computing(self) -> contextlib.AbstractContextManager[Any]:
         is_usual = torch.is_inference_mode_enabled() == self._inference and not why_not_defer()
-        if is_usual and all(torch.cuda.current_stream(d) == s for d, s in self._streams.items()):
+        for ordinal, (_, handle) in self._streams.items():
+            is_usual = is_usual and torch._C._cuda_getCurrentRawStream(ordinal) == handle
+        if is_usual:
             return torch._C._DisableAutocast() if torch._C._is_any_autocast_enabled() else _NOTHING
         return self._as_it_was()
 
@@ -234,8 +240,8 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
             stack.enter_context(torch._C._DisableFuncTorch())
             stack.enter_context(torch.inference_mode(self._inference))
             stack.enter_context(torch._C._DisableAutocast())
-            for device, stream in self._streams.items():
-                stack.callback(torch.cuda.current_stream(device).wait_stream, stream)
+            for ordinal, (stream, _) in self._streams.items():
+                stack.callback(torch.cuda.current_stream(ordinal).wait_stream, stream)
                 stack.enter_context(torch.cuda.stream(stream))
             yield
 

@@ -15,6 +15,7 @@ from voxconv._ops.normed import with_parts
 from voxconv._ops.operands import Part
 from voxconv._runtime.planning import taken_in
 from voxconv._scalars import dtype_name
+from voxconv.torch._choice import PYTORCH
 from voxconv.torch._fusion.graph import FRAMES, REARRANGEMENTS, Node, reshape_to, storage_of
 from voxconv.torch._fusion.rules import (
     NOT_UPSAMPLED,
@@ -27,7 +28,7 @@ from voxconv.torch._fusion.rules import (
     match_shuffle,
     match_trilinear,
 )
-from voxconv.torch._launch import PYTORCH, Block, Outcome
+from voxconv.torch._launch import Block, Outcome
 
 MIN_COPIED = 1 << 16  # Elements. PyTorch changes the memory order of fewer sooner than we start.
 MIN_APART = 1 << 20  # Elements. The memory of fewer is not worth a second call.

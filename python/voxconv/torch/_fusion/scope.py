@@ -12,6 +12,7 @@ from torch.utils._device import DeviceContext
 from torch.utils._pytree import tree_map_only
 
 from voxconv._arrays.recycler import Recycler, recycler
+from voxconv.torch._choice import Settings
 from voxconv.torch._fusion.calls import tensors_in
 from voxconv.torch._fusion.eager import EagerSession, why_not_defer
 from voxconv.torch._fusion.size import TOO_SMALL, least_positions, positions_of
@@ -42,19 +43,26 @@ class Scope(Attachment):
     Hooks of our own would not do: none is called after a KeyboardInterrupt.
     """
 
+    is_fused = True
+
     def __init__(
-        self, module: Any, backend: str | None, fast_math: bool, tune: bool, opens: str
+        self, module: Any, backend: Any, fast_math: bool, tune: Any, opens: str, *later: Any
     ) -> None:
-        super().__init__(module, backend, fast_math, tune)
+        """All but `opens` are settings."""
+        super().__init__(module, backend, fast_math, tune, *later)
         self.opens = opens
         self.unfused: set[str] = set()  # Why calls that began here were not fused.
         self.is_graph = isinstance(module, torch.fx.GraphModule | torch.jit.ScriptModule)
+
+    @classmethod
+    def of(cls, module: Any, settings: Settings, opens: str) -> "Scope":
+        return cls(module, *settings[:3], opens, *settings[3:])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A GraphModule is pickled as a call with its attributes, so none of those can refer to it.
         if isinstance(self.module, torch.fx.GraphModule):
             return type(None), ()
-        return Scope, (self.module, *self.settings, self.opens)
+        return Scope, (self.module, *self.settings[:3], self.opens, *self.settings[3:])
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         module = self.module

@@ -8,18 +8,23 @@ from torch.nn.parameter import is_lazy
 
 # Multiply-adds of a typical layer. On a CPU, finding a smaller one's block does not pay.
 MIN_TO_FUSE = 1 << 25
+# A GPU does so many times as much in the time that takes. It is an estimate, and not measured.
+GPU_FACTOR = 128
 TOO_SMALL = "they are too small to gain by it. Name a `backend` to fuse them anyway"
 
 
 def positions_of(arguments: Any) -> float:
-    """Only a volume, as the first argument, tells how many positions the layers will have."""
+    """Only a volume, as the first argument, tells how many positions the layers will have.
+
+    They are counted as a CPU's.
+    """
     if (
         not arguments
         or not isinstance(arguments[0], Tensor)
         or len(shape := arguments[0].shape) != 5
     ):
         return math.inf
-    return math.prod((shape[0], *shape[2:]))
+    return math.prod((shape[0], *shape[2:])) / (GPU_FACTOR if arguments[0].is_cuda else 1)
 
 
 def least_positions(module: Any, is_graph: bool) -> float:

@@ -14,6 +14,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from voxconv._runtime.dispatch import dispatch
+from voxconv.torch._choice import Settings
+from voxconv.torch._cudnn import rule_takes_cudnn
 from voxconv.torch._fusion.calls import (
     UNKNOWN,
     Declined,
@@ -27,7 +29,7 @@ from voxconv.torch._fusion.graph import Layout, Step, storage_of
 from voxconv.torch._fusion.recognise import DESCRIPTIONS, RECOGNISERS, only_reads
 from voxconv.torch._fusion.session import Session, Span
 from voxconv.torch._geometry import example_value
-from voxconv.torch._launch import Block, Outcome, Settings, with_settings
+from voxconv.torch._launch import Block, Outcome
 
 # Dynamo's graphs spell these with the module `operator`.
 _OPERATORS = {
@@ -43,8 +45,11 @@ class Compiler:
     settings = Settings(None, fast_math=False, tune=False)
 
     def launch(self, block: Block) -> Any:
+        keywords = self.settings.applied_to(block.keywords, block.given.input)
+        if rule_takes_cudnn(keywords, block.given):  # The compiler fuses around that itself.
+            return block.original()
         try:
-            return dispatch(with_settings(self.settings, block), block.given)
+            return dispatch(keywords, block.given)
         except (ValueError, TypeError):  # It is past a limit of ours.
             return block.original()
 

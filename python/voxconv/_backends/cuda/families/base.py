@@ -57,7 +57,7 @@ class Kernel(NamedTuple):
 
     @property
     def dtype(self) -> str:
-        return "float32" if self.input == "tfloat32" else self.input
+        return {"tfloat32": "float32", "float16sums": "float16"}.get(self.input, self.input)
 
     @property
     def warps(self) -> int:

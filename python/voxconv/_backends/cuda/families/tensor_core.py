@@ -25,6 +25,7 @@ BARRIER_CYCLES = 30
 
 # Tensor-core time, against that for as many 16-bit products.
 SLOWDOWN = {"float16": 1, "bfloat16": 1, "tfloat32": 2, "float32": 6}
+CHAIN_SLOWDOWN = 1.1  # For adding chains of float16 sums into float32.
 
 
 class TensorCore(Family):
@@ -44,6 +45,8 @@ class TensorCore(Family):
             return f"it writes {kernel.output}, and the result is {op.destination.dtype}"
         if kernel.input == "tfloat32" and not op.fast_math:
             return "TF32 needs fast_math=True"
+        if kernel.input == "float16sums" and not op.float16_sums:
+            return 'float16 sums need accumulate="float16"'
         channels, vector = op.group_in_channels, op.input.vector
         if op.groups > 1 and channels % vector != 0:
             return f"a group's channels must be a multiple of {vector}, and are {channels}"
@@ -66,7 +69,7 @@ class TensorCore(Family):
         loaded = (rows + columns) * kernel.row_bytes
         fragments = kernel.warps * sum(kernel.warp) * kernel.row_bytes
         step = BARRIER_CYCLES + overlapped(
-            rows * columns * depth * SLOWDOWN[kernel.input] / model.tensor_rate,
+            rows * columns * depth * _slowdown(kernel, model) / model.tensor_rate,
             (loaded + fragments) / SHARED_BYTES_PER_CYCLE,
             loaded / model.l2_rate,
         )
@@ -125,9 +128,16 @@ class Stock(TensorCore):
         return f"stock CUTLASS needs {'; '.join(broken)}" if broken else None
 
 
+def _slowdown(kernel: Kernel, model: GpuModel) -> float:
+    if kernel.input == "float16sums":
+        return CHAIN_SLOWDOWN * model.tensor_rate / model.float16_sum_rate
+    return SLOWDOWN[kernel.input]
+
+
 def resident_blocks(kernel: Kernel, model: GpuModel) -> int:
     """How many blocks one multiprocessor holds at once."""
     sums = kernel.warp[0] * kernel.warp[1] // WARP_SIZE
+    sums += sums // 2 * (kernel.input == "float16sums")
     registers = min(sums + kernel.warp[0] + kernel.warp[1], 255)
     threads = kernel.warps * WARP_SIZE
     reserved = RESERVED_SHARED_BYTES
