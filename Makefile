@@ -8,7 +8,10 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 WERROR := $(if $(CI),ON,OFF)
 # Machine code for this machine's cards alone. CI assembles it for all, to see their spills.
 CUDAARCHS ?= $(if $(CI),all,native)
-INSTALLED := build/installed-$(WERROR)-$(subst ;,+,$(CUDAARCHS))
+# The demo does not wait for the tests' own programs, unless they are there already.
+ONLY_DEMO := $(if $(filter-out demo,$(MAKECMDGOALS))$(wildcard build/installed-*-ON),,yes)
+TESTING := $(if $(ONLY_DEMO),OFF,ON)
+INSTALLED := build/installed-$(WERROR)-$(subst ;,+,$(CUDAARCHS))-$(TESTING)
 NATIVE := $(shell find cpp examples tests/native -name '*.cpp' -o -name '*.h' -o -name '*.cu*')
 BUILD_INPUTS := $(NATIVE) $(shell find cpp tests/native -name CMakeLists.txt) CMakeLists.txt \
 	$(wildcard cmake/*) python/voxconv/_backends/cuda/kernels.txt
@@ -72,7 +75,7 @@ $(BIN)/python:
 
 $(INSTALLED): .venv/build-tools $(BUILD_INPUTS) $(PACKAGE_FOLDERS)
 	$(PIP) install --verbose --no-deps --no-build-isolation --editable . -C build-dir=build \
-		-C cmake.define.VOXCONV_TESTING=ON -C cmake.define.VOXCONV_WERROR=$(WERROR) \
+		-C cmake.define.VOXCONV_TESTING=$(TESTING) -C cmake.define.VOXCONV_WERROR=$(WERROR) \
 		-C 'cmake.define.CMAKE_CUDA_ARCHITECTURES=$(CUDAARCHS)'
 	rm -f build/installed-*
 	touch $@

@@ -68,11 +68,16 @@ def calls() -> dict[str, tuple[Callable[[], object], int]]:
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def main() -> None:
     stub_launches()
-    for name, (call, blocks) in calls().items():
-        call()
-        number = max(CALLS // blocks, 1)
-        seconds = statistics.median(timeit.repeat(call, repeat=TURNS, number=number))
-        print(f"{name:<52}{1e6 * seconds / number / blocks:7.1f} us")
+    every = calls()
+    times: dict[str, list[float]] = {name: [] for name in every}
+    for _ in range(TURNS):
+        for name, (call, blocks) in every.items():
+            call()  # It brings its code back into the caches.
+            number = max(CALLS // blocks, 1)
+            times[name].append(1e6 * timeit.timeit(call, number=number) / number / blocks)
+    print(f"{'Microseconds':<52}{'median':>8}{'least':>8}")
+    for name, each in times.items():
+        print(f"{name:<52}{statistics.median(each):8.1f}{min(each):8.1f}")
 
 
 if __name__ == "__main__":

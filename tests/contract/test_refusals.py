@@ -165,7 +165,7 @@ def test_the_cpu_has_no_streams():
 @pytest.mark.parametrize(
     ("missing", "name", "message"),
     [
-        ("cuda.bindings", "cuda", "needs the package cuda-python"),
+        ("cuda.bindings", "cuda", "needs the package cuda-bindings"),
         ("voxconv._emulator", "emulator", "built without its module _emulator"),
         ("wgpu", "webgpu", "extra `webgpu`"),
         ("voxconv._cpu", "cpu", "built without its module _cpu"),

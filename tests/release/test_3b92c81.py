@@ -26,7 +26,10 @@ def test_no_name_argument_flag_or_json_key_has_gone_or_changed(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     released = set((STORED / "surface.txt").read_text().splitlines())
     facts = {*surface.names(), *surface.flags(app), *surface.json_keys()}
-    assert released - facts - set(map(surface.as_if_required, facts)) == set()
+    # The default, None, chooses among equally right kernels on a GPU. False is still taken.
+    new_defaults = {"voxconv.torch.accelerate(tune = False) by keyword"}
+    assert "voxconv.torch.accelerate(tune = None) by keyword" in facts
+    assert released - facts - set(map(surface.as_if_required, facts)) == new_defaults
 
 
 def test_the_operators_take_every_call_that_they_took():

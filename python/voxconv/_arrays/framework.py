@@ -24,6 +24,7 @@ class Framework:
     """
 
     allocates = False
+    allocates_anywhere = True  # Or else only on its current device, which `on_stream` sets.
     has_strides = True
     has_graph_pools = False  # Whether what it allocates during a capture stays the graph's own.
     has_openmp = False  # Whether its own work on the host keeps an OpenMP runtime's threads busy.

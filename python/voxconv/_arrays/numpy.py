@@ -68,6 +68,7 @@ class NumPy(Framework):
 
 
 class CuPy(NumPy):
+    allocates_anywhere = False
     _place: AbstractContextManager[object]
 
     def find_device(self) -> int | None:

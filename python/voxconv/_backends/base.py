@@ -1,6 +1,7 @@
 """What a back end is."""
 
 import abc
+import functools
 import importlib
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -18,6 +19,7 @@ from voxconv._ops import Conv, Cost, Features, Norm, Op, Peaks, Statistics
 # Runs a function, and returns the seconds that its work took.
 Stopwatch: TypeAlias = Callable[[Callable[[], object]], float]
 Addresses: TypeAlias = dict[str, int]  # Of buffers, by name.
+Run: TypeAlias = Callable[[Addresses], None]
 Described = TypeVar("Described")
 
 
@@ -136,6 +138,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def run(self, plan: Plan, addresses: Addresses, context: Context) -> None:
         """The result is the buffer "out". The plan's temporaries are the back end's to allocate."""
+
+    def bind(self, plan: Plan, context: Context) -> Run:
+        """`run`, for many calls that differ only in their addresses."""
+        return functools.partial(self.run, plan, context=context)
 
     def refuse_device(self, device: str | None) -> None:
         """For a back end that plans only for what is here."""

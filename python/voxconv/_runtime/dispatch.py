@@ -16,9 +16,28 @@ def dispatch(keywords: Keywords, given: Operands[Any]) -> Any:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(given.input, torch.Tensor):
         return run(keywords, given)
-    # Tracers, autocast and modes are states of the thread. Only private calls ask for them quickly.
+    special = is_watched(torch) or given.input.is_meta
+    plain, gradients, tracked = (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled(), False
+    arrays: Iterable[Any] = given.arrays() if given.others else given
+    for array in arrays:
+        if array is not None:
+            special = special or type(array) not in plain
+            tracked = tracked or (gradients and not special and array.requires_grad)
+    if not (special or tracked or torch.autograd.profiler._is_profiler_enabled):
+        return run(keywords, given)
+
+    all_tensors = all(isinstance(array, torch.Tensor) for array in given.arrays())
+    if special and all_tensors and (given.weight is not None or not keywords.convolves):
+        from voxconv.torch._operator import call_operator
+
+        return call_operator(keywords, given)
+    return _without_gradients(run, keywords, given)
+
+
+def is_watched(torch: Any) -> bool:
+    """Tracers, autocast and modes are states of the thread. Only private calls ask quickly."""
     state = torch._C
-    special = (
+    return bool(
         torch.compiler.is_compiling()
         or state._is_any_autocast_enabled()
         or state._is_tracing()
@@ -26,24 +45,7 @@ def dispatch(keywords: Keywords, given: Operands[Any]) -> Any:
         or state._are_functorch_transforms_active()
         or state._is_torch_function_mode_enabled()
         or torch.autograd.forward_ad._current_level >= 0
-        or given.input.is_meta
     )
-    plain, gradients, tracked = (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled(), False
-    arrays: Iterable[Any] = given.arrays() if given.others else given
-    for array in arrays:
-        if array is not None:
-            special = special or type(array) not in plain
-            tracked = tracked or (gradients and not special and array.requires_grad)
-    if not special and not tracked:
-        return run_profiled(keywords, run, keywords, given)
-
-    all_tensors = all(isinstance(array, torch.Tensor) for array in given.arrays())
-    if special and all_tensors and (given.weight is not None or not keywords.convolves):
-        from voxconv.torch._operator import call_operator
-
-        return call_operator(keywords, given)
-    compute = functools.partial(run_profiled, keywords, run, keywords, given)
-    return _without_gradients(torch, compute, given)
 
 
 def run_profiled(keywords: Keywords, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -55,29 +57,39 @@ def run_profiled(keywords: Keywords, function: Callable[..., Any], *arguments: A
         return function(*arguments)
 
 
-def run_untraced(compute: Callable[[], Any], given: Operands[Any]) -> Any:
-    """Gives compute(), which no tracer can record: a trace would keep its result, unwritten."""
+def run_untraced(function: Callable[..., Any], keywords: Keywords, given: Operands[Any]) -> Any:
+    """For a function that no tracer can record: a trace would keep its result, unwritten."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(given.input, torch.Tensor):
-        return compute()
+        return run_profiled(keywords, function, keywords, given)
     if torch.compiler.is_dynamo_compiling():
-        return torch.compiler.disable(run_untraced)(compute, given)
+        return torch.compiler.disable(run_untraced)(function, keywords, given)
     state = torch._C
-    if state._is_tracing() or state._get_dispatch_mode(state._TorchDispatchModeKey.PROXY):
+    has_modes = state._len_torch_dispatch_stack() > 0
+    if state._is_tracing() or (
+        has_modes and state._get_dispatch_mode(state._TorchDispatchModeKey.PROXY)
+    ):
         raise TypeError("a prepared operator cannot be traced. Use voxconv.conv3d, which can.")
     if torch.autograd.forward_ad._current_level >= 0:
         from voxconv.torch._operator import refuse_tangents
 
         refuse_tangents(given.arrays())
-    return _without_gradients(torch, compute, given)
+    if state.is_grad_enabled() or torch.autograd.profiler._is_profiler_enabled:
+        return _without_gradients(function, keywords, given)
+    return function(keywords, given)
 
 
-def _without_gradients(torch: Any, compute: Callable[[], Any], given: Operands[Any]) -> Any:
-    """Gives compute(). If a backward pass could reach that result, it will fail there."""
-    if torch.is_grad_enabled():
-        tracked = [array for array in given.arrays() if getattr(array, "requires_grad", False)]
-        if tracked and (given.out is None or isinstance(given.out, torch.Tensor)):
-            from voxconv.torch._operator import WithoutBackward
+def _without_gradients(function: Any, keywords: Keywords, given: Operands[Any]) -> Any:
+    """If a backward pass could reach the function's result, it will fail there."""
+    torch = sys.modules["torch"]
+    arrays: Iterable[Any] = given.arrays() if given.others else given
+    tracked = [
+        each for each in arrays if each is not None and getattr(each, "requires_grad", False)
+    ]
+    takes_out = given.out is None or isinstance(given.out, torch.Tensor)
+    if tracked and takes_out and torch.is_grad_enabled():
+        from voxconv.torch._operator import WithoutBackward
 
-            return WithoutBackward.apply(given.out, compute, *tracked)
-    return compute()
+        compute = functools.partial(run_profiled, keywords, function, keywords, given)
+        return WithoutBackward.apply(given.out, compute, *tracked)
+    return run_profiled(keywords, function, keywords, given)

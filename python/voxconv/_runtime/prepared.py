@@ -1,16 +1,15 @@
 """A convolution whose weights are fixed."""
 
-import functools
 from typing import Any, NoReturn, Self
 
 from voxconv._arrays import framework_of
 from voxconv._backends import find_backend
 from voxconv._ops import Keywords, Operands
-from voxconv._ops.normed import unpack
+from voxconv._ops.normed import COMPOUND, unpack
 from voxconv._ops.shapes import check_weight
 from voxconv._ops.validate import check_dtypes
 from voxconv._runtime.call import require_memory, view_all
-from voxconv._runtime.dispatch import run_profiled, run_untraced
+from voxconv._runtime.dispatch import run_untraced
 from voxconv._runtime.path import Path
 from voxconv._runtime.planning import check_kernel_name
 from voxconv._scalars import flag
@@ -50,9 +49,10 @@ class Prepared:
         stream: Any = None,
     ) -> Any:
         keywords = self._keywords if stream is None else self._keywords._replace(stream=stream)
-        keywords, given = unpack(keywords, Operands(input, None, None, history, residual, out))
-        compute = functools.partial(run_profiled, keywords, self._path.run, keywords, given)
-        return run_untraced(compute, given)
+        given = Operands(input, None, None, history, residual, out)
+        if isinstance(input, COMPOUND):
+            keywords, given = unpack(keywords, given)
+        return run_untraced(self._path.run, keywords, given)
 
     # It never changes, so it can stand for its own copy. It holds addresses, which cannot travel.
     def __copy__(self) -> Self:

@@ -5,21 +5,19 @@ they find follows from the keywords and the arrays' descriptions, so a call that
 one in those only has to allocate its result and launch.
 """
 
-import functools
 import marshal
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, cast
 
-from voxconv._arrays import Allocator, plain_framework
-from voxconv._backends.base import Addresses, Backend, Context, Plan
+from voxconv._arrays import Allocator, Framework, plain_framework
+from voxconv._backends.base import Addresses, Backend, Context, Plan, Run
 from voxconv._backends.cpu import threads
 from voxconv._ops import Operands
 from voxconv._ops.operands import OPERAND_NAMES
 from voxconv._runtime.call import Call
 
 CAPACITY = 1024
-STREAMS = 64  # For which one shortcut keeps a context.
-_NAMES = list(enumerate(OPERAND_NAMES))
+STREAMS = 64  # For which one shortcut stays bound.
 
 
 class _Fingerprinters(dict[type, Callable[[Any], tuple[Hashable, int]]]):
@@ -30,20 +28,17 @@ class _Fingerprinters(dict[type, Callable[[Any], tuple[Hashable, int]]]):
 _fingerprinters = _Fingerprinters()
 
 
-def describe(given: Operands[Any], key: list[Hashable]) -> Addresses | None:
+def describe(given: Operands[Any], key: list[Any]) -> Addresses | None:
     """Adds to `key` all that a plan takes from the arrays. None if one is of no plain kind."""
     addresses: Addresses = {}
+    named = zip(OPERAND_NAMES, cast(Any, given))  # noqa: B905
     try:
-        for index, name in _NAMES:
-            if (array := given[index]) is not None:
+        for name, array in [*named, *given.others] if given.others else named:
+            if array is not None:
                 fingerprint, addresses[name] = _fingerprinters[type(array)](array)
                 key += name, fingerprint
-        for name, array in given.others or ():
-            fingerprint, addresses[name] = _fingerprinters[type(array)](array)
-            key += name, fingerprint
     except (ValueError, KeyError, RuntimeError):
         return None
-    key.append(threads.asked_for())
     return addresses
 
 
@@ -61,15 +56,13 @@ class Shortcut:
     ) -> None:
         """With `allocate`, the plan writes to what that makes, and not to the call's result."""
         views, (framework, snapshot) = dict(call.views.items()), call.context
-        self._run, self._plan = backend.run, plan
         self._fixed = {name: views[name].address for name in snapshot.arrays} if snapshot else {}
-        self._framework = framework = framework.for_later(framework.stream)
-        self._context = Context(framework, snapshot)
-        self._context_on = functools.lru_cache(STREAMS)(
-            lambda stream: Context(framework.for_later(stream), snapshot)
-        )
+        self._framework = framework.for_later(framework.stream)
+        self._backend, self._plan, self._snapshot = backend, plan, snapshot
+        self._threads = threads.asked_for()
+        self._bound: dict[int, tuple[Framework, Run]] = {}
         if allocate or call.out is None:
-            self._allocate = allocate or call.context.framework.allocator(*call.result)
+            self._allocate = allocate or framework.allocator(*call.result)
             return
         self._was_written = plain_framework(type(call.out)).was_written
         # For each operand, the distances from `out` at which the two would span common memory.
@@ -81,26 +74,41 @@ class Shortcut:
         ]
 
     def __call__(self, addresses: Addresses, out: Any = None, stream: int | None = None) -> Any:
-        """None if `out` lies among an operand's elements, which takes a closer look."""
-        addresses |= self._fixed
+        """None if it no longer serves, or if `out` lies so near an operand as to need a look."""
+        framework = self._framework
+        if framework.device is None and not self.is_up_to_date():
+            return None
+        if self._fixed:
+            addresses |= self._fixed
         if out is not None:
             for name, distances, may_be_out in self._too_near:
                 distance = addresses[name] - addresses["out"]
                 if distance in distances and not (may_be_out and distance == 0):
                     return None
-        if self._framework.device is None:
-            return self._launch(addresses, out, self._context)
-        if stream is None:
-            stream = self._framework.current_stream()
-        context = self._context_on(stream)
-        with context.framework.on_stream():
-            return self._launch(addresses, out, context)
+        current = 0 if framework.device is None else framework.current_stream()
+        stream = current if stream is None else stream
+        framework, run = self._bound.get(stream) or self._bind(stream)
+        if stream != current or not framework.allocates_anywhere:
+            with framework.on_stream():
+                return self._launch(run, addresses, out)
+        return self._launch(run, addresses, out)
 
-    def _launch(self, addresses: Addresses, out: Any, context: Context) -> Any:
+    def is_up_to_date(self) -> bool:
+        """A plan for the host also depends on the number of threads."""
+        return self._threads == threads.asked_for()
+
+    def _bind(self, stream: int) -> tuple[Framework, Run]:
+        if len(self._bound) >= STREAMS:
+            self._bound.clear()
+        framework = self._framework.for_later(stream)
+        run = self._backend.bind(self._plan, Context(framework, self._snapshot))
+        return self._bound.setdefault(stream, (framework, run))
+
+    def _launch(self, run: Run, addresses: Addresses, out: Any) -> Any:
         result = out
         if out is None:
             result, addresses["out"] = self._allocate()
-        self._run(self._plan, addresses, context)
+        run(addresses)
         if out is not None:
             self._was_written(out)
         return result
@@ -113,7 +121,7 @@ class Shortcuts:
     def attempt(
         self, keywords: tuple[Any, ...], given: Operands[Any], stream: int | None
     ) -> tuple[Hashable, Any]:
-        """The key to learn the call by, or its result if its like has been seen, or neither."""
+        """The call's key, and its result if its like has been seen. Either may be None."""
         try:
             # Unlike ==, this tells 1 from True and from 1.0, and takes lists.
             parts: list[Hashable] = [marshal.dumps(keywords, 2)]
@@ -123,10 +131,11 @@ class Shortcuts:
             return None, None
         if (shortcut := self._known.get(key := tuple(parts))) is None:
             return key if _is_plain(keywords) else None, None
-        return None, shortcut(addresses, given.out, stream)
+        return key, shortcut(addresses, given.out, stream)
 
     def learn(self, key: Hashable, call: Call, backend: Backend, plan: Plan) -> None:
-        if can_repeat(call, backend):
+        known = self._known.get(key)
+        if not (known and known.is_up_to_date()) and can_repeat(call, backend):
             if len(self._known) >= CAPACITY:
                 self._known.clear()
             self._known[key] = Shortcut(call, backend, plan)

@@ -9,6 +9,7 @@ import torch
 from voxconv._arrays import framework_of
 from voxconv._backends import find_backend
 from voxconv._backends.base import Addresses, Context
+from voxconv._backends.cpu import threads
 from voxconv._ops import Keywords, Operands
 from voxconv._runtime.call import Call
 from voxconv._runtime.dispatch import dispatch
@@ -59,27 +60,36 @@ class Choice(NamedTuple):
 _choices: dict[Hashable, Choice] = {}
 
 
+class Lookup(NamedTuple):
+    key: Hashable
+    addresses: Addresses | None  # None unless the tensors are plain.
+    choice: Choice | None
+
+
+def look_up(settings: Settings, block: Any, given: Operands[Any]) -> Lookup:
+    """`block` and the tensors' descriptions must say all that its keywords do."""
+    state, input = torch._C, given.input
+    key = [settings, block, _is_repeatable(), state._get_cudnn_enabled(), allows_tf32(input)]
+    if input.is_cpu:
+        key.append(threads.asked_for())
+    if state._is_any_autocast_enabled():
+        key.append(_autocast_dtype(input))
+    addresses = describe(given, key)
+    return Lookup(frozen := tuple(key), addresses, _choices.get(frozen) if addresses else None)
+
+
 def choose(
+    found: Lookup,
     settings: Settings,
     keywords: Keywords,
     given: Operands[Any],
     original: Callable[[], Any],
     is_fused: bool,
-) -> tuple[Choice, Addresses | None]:
+) -> Choice:
     """A fused block's rival on a GPU is the route. Any other's is `original`."""
-    state, input = torch._C, given.input
-    is_repeatable = state._get_deterministic_algorithms() or state._get_cudnn_deterministic()
-    key: list[Any] = [settings, keywords, is_fused, is_repeatable]
-    key += state._get_cudnn_enabled(), allows_tf32(input)
-    dtype = None
-    if state._is_any_autocast_enabled() and torch.is_autocast_enabled(input.device.type):
-        key.append(dtype := torch.get_autocast_dtype(input.device.type))
-    addresses = describe(given, key)
-    if addresses is not None and (known := _choices.get(tuple(key))):
-        return known, addresses
-
     # The plan also checks the shapes. It is for the arrays that autocast will make.
-    keywords = settings.applied_to(keywords, input)
+    keywords = settings.applied_to(keywords, given.input)
+    dtype = _autocast_dtype(given.input)
     cast = as_autocast(given, dtype, None) if dtype else given
     call = Call(options := keywords.parse(), cast, Context(framework_of("input", cast.input)))
     backend = find_backend(keywords.backend, call.ordinal)
@@ -90,7 +100,7 @@ def choose(
 
     name, reason, is_final = None, TIMED, True
     tune = call.ordinal is not None if settings.tune is None else settings.tune
-    if tune and keywords.convolves and not is_repeatable:
+    if tune and keywords.convolves and not _is_repeatable():
         contenders: dict[str, Callable[[], object]] = {
             each: functools.partial(dispatch, keywords._replace(kernel=each), given)
             for each in candidates[:TUNED_KERNELS]
@@ -106,14 +116,23 @@ def choose(
     else:
         keywords = keywords._replace(kernel=name if reason == TIMED else None)
         choice = Choice(name, "", keywords)
-    if addresses is not None and is_final and can_repeat(call, backend):
-        if is_fused and name != rival:
+    if found.addresses and is_final and can_repeat(call, backend):
+        if name != rival and not dtype:
             plan = plan_for(backend, call.op, keywords.kernel, call.ordinal)
             choice = choice._replace(shortcut=Shortcut(call, backend, plan))
         if len(_choices) >= MAX_CHOICES:
             _choices.clear()
-        _choices[tuple(key)] = choice
-    return choice, addresses
+        _choices[found.key] = choice
+    return choice
+
+
+def _is_repeatable() -> bool:
+    return bool(torch._C._get_deterministic_algorithms() or torch._C._get_cudnn_deterministic())
+
+
+def _autocast_dtype(input: Any) -> Any:
+    kind = input.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
 
 
 def _addresses(given: Operands[Any]) -> Addresses:

@@ -84,9 +84,13 @@ def _has_own_operators(tensor: Any) -> bool:
     return own not in inherited and not is_monai_tensor(tensor)
 
 
+def needs_gradients(tensors: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
 def why_not_now(tensors: Sequence[Any], backend: str | None) -> str | None:
     """Likewise, for a module that is being called."""
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+    if needs_gradients(tensors):
         return "gradients are needed; call it under torch.no_grad()"
     if torch.onnx.is_in_onnx_export():
         return "it is being exported to ONNX"

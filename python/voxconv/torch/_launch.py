@@ -7,10 +7,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
+
 from voxconv._backends.base import Addresses
 from voxconv._ops import Keywords, Operands
-from voxconv._runtime.dispatch import dispatch, run_profiled
-from voxconv.torch._choice import PYTORCH, Choice, Settings, choose
+from voxconv._runtime.dispatch import dispatch, is_watched, run_profiled
+from voxconv.torch._choice import PYTORCH, Choice, Lookup, Settings, choose, look_up
 
 # A GPU's times are only those of its launches, unless a benchmark sets this.
 wait_for_device: Callable[[], None] | None = None
@@ -60,27 +62,29 @@ class Attachment:
         self.calls[outcome] += 1
         self.seconds[outcome] += time.perf_counter() - start
 
-    def launch(self, block: Block) -> Any:
+    def launch(self, block: Block, found: Lookup | None = None) -> Any:
         keywords, given, original, fused = block
+        found = found or look_up(self.settings, keywords, given)
+        if (choice := found.choice) is None:
+            try:
+                choice = choose(found, self.settings, keywords, given, original, self.is_fused)
+            except (ValueError, TypeError) as error:
+                choice = Choice(PYTORCH, f"voxconv refused it: {error}", keywords)
         weight = None
         if self.is_graph and given.weight is not None:
             weight = given.weight.data_ptr(), tuple(given.weight.shape)
-        try:
-            choice, addresses = choose(self.settings, keywords, given, original, self.is_fused)
-        except (ValueError, TypeError) as error:
-            choice, addresses = Choice(PYTORCH, f"voxconv refused it: {error}", keywords), None
         start = time.perf_counter()
         if choice.ran == PYTORCH:
             result, note = original(), f"{keywords.name}: {choice.reason}"
         else:
-            result, note = self.call(choice, given, addresses), _listed(keywords.name, fused)
+            result, note = self.call(choice, given, found.addresses), _listed(keywords.name, fused)
         self.count(Outcome(choice.ran, note, weight), start)
         return result
 
     def call(self, choice: Choice, given: Operands[Any], addresses: Addresses | None) -> Any:
-        if not self.is_fused:  # It may meet autocast, tracers and modes.
-            return dispatch(choice.keywords, given)
-        return run_profiled(choice.keywords, choice.run, given, addresses)
+        if self.is_fused or (addresses and not is_watched(torch)):
+            return run_profiled(choice.keywords, choice.run, given, addresses)
+        return dispatch(choice.keywords, given)
 
 
 def alive(module: weakref.ref[Any]) -> Any:

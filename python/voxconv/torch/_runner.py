@@ -1,7 +1,9 @@
 """Runs one `nn.Conv3d` by itself: with `fuse=False`, when compiled, or where no session is open."""
 
+import copy
 import functools
 import inspect
+import operator
 import time
 import weakref
 from collections.abc import Callable
@@ -12,10 +14,10 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
 
 from voxconv._ops import Keywords, Operands
-from voxconv._runtime.dispatch import dispatch
-from voxconv.torch._choice import PYTORCH
+from voxconv._runtime.dispatch import dispatch, is_watched
+from voxconv.torch._choice import PYTORCH, look_up
 from voxconv.torch._cudnn import rule_takes_cudnn
-from voxconv.torch._eligibility import why_not_now
+from voxconv.torch._eligibility import needs_gradients, why_not_now
 from voxconv.torch._fusion.scope import open_session, scope_of
 from voxconv.torch._geometry import Geometry
 from voxconv.torch._launch import Attachment, Block, Outcome, alive
@@ -29,6 +31,10 @@ _PYTORCHS: Any = torch.nn.Conv3d._conv_forward
 if getattr(_PYTORCHS, "__globals__", None) is not vars(torch.nn.modules.conv):
     _PYTORCHS = None
 
+_geometry_of = operator.attrgetter(
+    "stride", "padding", "dilation", "groups", "padding_mode", "_reversed_padding_repeated_twice"
+)
+
 
 class Convolution(NamedTuple):
     input: Any
@@ -41,6 +47,8 @@ class Convolution(NamedTuple):
 
 class Runner(Attachment):
     """Stands in for one module's `_conv_forward`."""
+
+    _last_geometry: tuple[Any, Geometry] = None, Geometry((), (), (), 0)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         conv = self.module
@@ -64,30 +72,42 @@ class Runner(Attachment):
         fused = () if conv.padding_mode == "zeros" else (f"{conv.padding_mode} padding",)
         if not isinstance(weight, torch.Tensor):  # It is a proxy of torch.fx.
             return original()
-        geometry = Geometry.of_module(conv, weight)
-        return self.run(Convolution(input, weight, bias, geometry, original, fused))
+        if is_watched(torch):  # Sizes may be symbolic.
+            geometry = Geometry.of_module(conv, weight)
+            return self.run(Convolution(input, weight, bias, geometry, original, fused))
+        attributes = *_geometry_of(conv), weight.shape
+        if attributes != (last := self._last_geometry)[0]:
+            last = self._last_geometry = copy.deepcopy(attributes), Geometry.of_module(conv, weight)
+        return self.run(Convolution(input, weight, bias, last[1], original, fused), is_usual=True)
 
-    def run(self, call: Convolution) -> Any:
+    def run(self, call: Convolution, is_usual: bool = False) -> Any:
+        """It is usual if no tracer, autocast or mode is on."""
         given: Operands[Any] = Operands(call.input, call.weight, call.bias)
-        tensors = given.arrays()
-        if torch.compiler.is_compiling():
+        tensors = [call.input, call.weight] + ([] if call.bias is None else [call.bias])
+        if not is_usual and torch.compiler.is_compiling():
             if why_not_now(tensors, self.settings.backend):
                 return call.original()
             keywords = self.settings.applied_to(_keywords(call), call.input)
             is_theirs = call.weight.dim() == 5 and rule_takes_cudnn(keywords, given)
             return call.original() if is_theirs else dispatch(keywords, given)
-        if _standing_aside.get() or not all(isinstance(each, torch.Tensor) for each in tensors):
+        if _standing_aside.get() or not all(map(torch.is_tensor, tensors)):
             return call.original()
         if session := open_session():
             with torch._C.DisableTorchFunction():
                 session.expose(tensors)
 
         original = functools.partial(_stand_aside, call)
+        is_usual = is_usual and not needs_gradients(tensors)
+        # If an earlier call was described alike, these tensors are as fit as its were.
+        found = look_up(self.settings, call.geometry, given) if is_usual else None
+        if found and found.choice:
+            return self.launch(Block(found.choice.keywords, given, original, call.fused), found)
         if reason := why_not_now(tensors, self.settings.backend):
             start, result = time.perf_counter(), original()
             self.count(Outcome(PYTORCH, f"conv3d: {reason}"), start)
             return result
-        return self.launch(Block(_keywords(call), given, original, call.fused))
+        found = found or look_up(self.settings, call.geometry, given)
+        return self.launch(Block(_keywords(call), given, original, call.fused), found)
 
 
 def _is_deferring(conv: Any) -> bool:

@@ -61,8 +61,8 @@ def test_workspace_is_ordered_on_the_stream_and_nothing_waits(order, byte_offset
     journal = Case(order, byte_offset=byte_offset).conv3d(
         stream=STREAM, kernel="fused_f16_64x64x32"
     )
-    calls = ["cuMemAllocAsync"] * 2 + ["launch"] * 3
-    assert journal == [f"{call} {STREAM}" for call in (*calls, *["cuMemFreeAsync"] * 2)]
+    calls = "cuMemAllocAsync", *["launch"] * 3, "cuMemFreeAsync"
+    assert journal == [f"{call} {STREAM}" for call in calls]
 
 
 def test_a_new_thread_gets_the_arrays_context_and_is_left_without_one():
@@ -259,7 +259,7 @@ def test_a_framework_allocates_the_result_and_the_workspace_for_the_stream(cupy,
     take_journal()
     result = voxconv.conv3d(*arrays, stream=given, kernel="fused_f16_64x64x32")
     assert_same(result.values, rounded_reference(*host))
-    assert cupy.allocated_on == [used] * 3
+    assert cupy.allocated_on == [used] * 2
     # This CuPy's own allocations show as cuMemAlloc and cuMemFree.
     calls = [call for call in take_journal() if call not in ("cuMemAlloc", "cuMemFree")]
     assert calls == [f"launch {used}"] * 3
@@ -275,7 +275,7 @@ def test_a_captured_graph_owns_its_workspace_although_cupy_has_no_pool_for_graph
     journal = take_journal()
     assert cupy.allocated_on == []
     assert (
-        journal.count(f"cuMemAllocAsync {STREAM}") == journal.count(f"cuMemFreeAsync {STREAM}") == 2
+        journal.count(f"cuMemAllocAsync {STREAM}") == journal.count(f"cuMemFreeAsync {STREAM}") == 1
     )
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from voxconv._arrays import Array, Framework, Tensor
-from voxconv._backends.base import Addresses, Backend, Context, Plan, Snapshot, Step
+from voxconv._backends.base import Addresses, Backend, Context, Plan, Run, Snapshot, Step
 from voxconv._backends.cuda import norms, packing, planner
 from voxconv._backends.cuda.device import Device
 from voxconv._backends.cuda.models import GpuModel, named_model
@@ -68,25 +68,20 @@ class GpuBackend(Backend):
         return datasheet_peaks(self.target(None, device).name, op)
 
     def run(self, plan: Plan, addresses: Addresses, context: Context) -> None:
+        self.bind(plan, context)(addresses)
+
+    def bind(self, plan: Plan, context: Context) -> Run:
         framework, snapshot = context
         device = self.open(framework.device)
-        cache = None if snapshot is None else _weight_cache(snapshot, device)
+        cache = snapshot and _weight_cache(snapshot, device)
         if (schedule := plan._bound.get(key := (device, cache is not None))) is None:
             operands = plan._buffers
             if framework.device is None:
                 operands = {name: self.from_host(tensor) for name, tensor in operands.items()}
             schedule = plan._bound[key] = Schedule(plan, operands, *key)
-        with device.current():
-            if framework.device is None:
-                _run_from_host(device, plan, schedule, addresses, context)
-                return
-            if cache:
-                cache.wait_for(SNAPSHOT, framework.stream)
-            held = schedule.run(addresses, framework, cache)
-            if cache:
-                cache.used(framework)
-            device.finish(framework)
-            del held
+        if framework.device is None:
+            return functools.partial(_run_from_host, device, plan, schedule, context)
+        return functools.partial(_run_in_place, device, schedule, framework, cache)
 
     def allocate(self, tensor: Tensor, framework: Framework) -> Array:
         if framework.device is None:
@@ -114,7 +109,8 @@ class GpuBackend(Backend):
 
         with device.current():
             copies = {name: copy(array) for name, array in arrays.items()}
-            device.finish(framework)
+            if not framework.has_streams:
+                device.finish(framework.stream)
             snapshot = Snapshot(copies, arrays["weight"].tensor, {})
             cache = _weight_cache(snapshot, device)
             cache.keep(SNAPSHOT, lambda: copies, framework.stream)
@@ -127,22 +123,43 @@ def _weight_cache(snapshot: Snapshot, device: Device) -> WeightCache:
     return cache or snapshot.packed.setdefault(device, WeightCache(device))
 
 
-def _run_from_host(
-    device: Device, plan: Plan, schedule: Schedule, addresses: Addresses, context: Context
+def _run_in_place(
+    device: Device,
+    schedule: Schedule,
+    framework: Framework,
+    cache: WeightCache | None,
+    addresses: Addresses,
 ) -> None:
-    framework, snapshot = context
-    cache = snapshot and _weight_cache(snapshot, device)
-    given = {name: Array(tensor, addresses[name]) for name, tensor in plan._buffers.items()}
-    copies = {"out": device.writable_copy(given["out"], framework)}
-    for name in [name for name in given if name != "out"]:
-        upload = functools.partial(device.upload, given[name], framework)
-        stays = snapshot and name in snapshot.arrays
-        copies[name] = cache.keep(name, upload, framework.stream) if cache and stays else upload()
-    held = schedule.run({name: copy.address for name, copy in copies.items()}, framework, cache)
+    if not device.is_current():
+        with device.current():
+            return _run_in_place(device, schedule, framework, cache, addresses)
+    if cache:
+        cache.wait_for(SNAPSHOT, framework.stream)
+    held = schedule.run(addresses, framework, cache)
     if cache:
         cache.used(framework)
-    device.download(copies["out"], given["out"], framework)
+    if not framework.has_streams:
+        device.finish(framework.stream)
     del held
+
+
+def _run_from_host(
+    device: Device, plan: Plan, schedule: Schedule, context: Context, addresses: Addresses
+) -> None:
+    framework, snapshot = context
+    cache, stream = snapshot and _weight_cache(snapshot, device), framework.stream
+    given = {name: Array(tensor, addresses[name]) for name, tensor in plan._buffers.items()}
+    with device.current():
+        copies = {"out": device.writable_copy(given["out"], framework)}
+        for name in [name for name in given if name != "out"]:
+            upload = functools.partial(device.upload, given[name], framework)
+            stays = snapshot and name in snapshot.arrays
+            copies[name] = cache.keep(name, upload, stream) if cache and stays else upload()
+        held = schedule.run({name: copy.address for name, copy in copies.items()}, framework, cache)
+        if cache:
+            cache.used(framework)
+        device.download(copies["out"], given["out"], framework)
+        del held
 
 
 def _summary(recipe: Recipe, model: GpuModel) -> str:

@@ -32,6 +32,7 @@ class Device(abc.ABC):
 
     model: GpuModel
     kernels: Any  # The compiled module, `_cuda` or `_emulator`.
+    is_current: Callable[[], bool]  # Already. Only a device that holds callers' arrays is asked.
 
     @abc.abstractmethod
     def current(self) -> AbstractContextManager[object]:
@@ -45,8 +46,8 @@ class Device(abc.ABC):
         for launch in batch.launches:
             launch(addresses, stream)
 
-    def finish(self, framework: Framework) -> None:
-        """Ends a call on device arrays."""
+    def finish(self, stream: int) -> None:
+        """Waits for the stream's work."""
         return
 
     def upload(self, array: Array, framework: Framework) -> Array:

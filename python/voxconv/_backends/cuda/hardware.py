@@ -1,6 +1,5 @@
 """The `cuda` back end: device arrays in place, and host arrays by copying them there and back."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -18,8 +17,6 @@ from voxconv._backends.cuda.table import MIN_CAPABILITY
 from voxconv._errors import BackendUnavailable
 from voxconv._ops import Op, Peaks, canonical, map_tensors
 
-_ALREADY = contextlib.nullcontext()
-
 
 class CudaDevice(Device):
     def __init__(self, ordinal: int) -> None:
@@ -32,9 +29,10 @@ class CudaDevice(Device):
             )
         self.kernels = load_module("_cuda")
         self._context = driver.PrimaryContext(ordinal)
+        self.is_current = self._context.is_current
 
     def current(self) -> AbstractContextManager[object]:
-        return _ALREADY if self._context.is_current() else self._context
+        return self._context
 
     def allocate(self, tensor: Tensor, framework: Framework, kept: bool = False) -> Array:
         stream = framework.stream
@@ -49,9 +47,8 @@ class CudaDevice(Device):
             memory = driver.Memory(self.ordinal, tensor.nbytes, stream, outlives_stream)
         return Array(tensor, memory.address, self.ordinal, True, memory)
 
-    def finish(self, framework: Framework) -> None:
-        if not framework.has_streams:
-            driver.synchronize(framework.stream)
+    def finish(self, stream: int) -> None:
+        driver.synchronize(stream)
 
     def upload(self, array: Array, framework: Framework) -> Array:
         copy = self.writable_copy(array, framework)

@@ -1,11 +1,12 @@
 """A plan's launches, bound to one device's kernels, so that a call has only addresses to give."""
 
 import functools
+import itertools
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from voxconv._arrays import Array, Framework, Tensor
+from voxconv._arrays import Array, Framework, Tensor, round_up
 from voxconv._backends.base import Addresses, Plan, Step
 from voxconv._backends.cuda.device import Batch, Device
 from voxconv._backends.cuda.norms import NormLaunch
@@ -13,6 +14,8 @@ from voxconv._backends.cuda.packing import FOLDED_WEIGHT, PACKED_WEIGHT
 from voxconv._backends.cuda.recipe import Launch, Recipe
 from voxconv._backends.cuda.weight_cache import WeightCache
 from voxconv._ops import Norm
+
+ALIGNMENT = 256  # As CUDA's allocations have.
 
 
 class WeightCopy(NamedTuple):
@@ -33,6 +36,11 @@ class Schedule:
         if keeps_weights:
             self._scratch.pop(FOLDED_WEIGHT, None)
             self._scratch.pop(PACKED_WEIGHT, None)
+        # Beside a GPU's own arrays they share one allocation, since each costs as much as a launch.
+        sizes = [round_up(tensor.nbytes, ALIGNMENT) for tensor in self._scratch.values()]
+        *offsets, total = itertools.accumulate(sizes, initial=0)
+        self._offsets = list(zip(self._scratch, offsets, strict=True))
+        self._whole = Tensor.packed((total // 4,), "float32")
         self._steps: list[tuple[Sequence[WeightCopy], Batch]] = []
         for step in plan._steps:
             tensors = operands | plan._temporaries | step.work.workspaces
@@ -46,9 +54,14 @@ class Schedule:
     ) -> list[Array]:
         """Queues the work. What it returns must live until that is done, or be freed in order."""
         device, stream, held = self._device, framework.stream, []
-        for name, tensor in self._scratch.items():
-            held.append(array := device.allocate(tensor, framework))
-            addresses[name] = array.address
+        if framework.device is None:
+            for name, tensor in self._scratch.items():
+                held.append(array := device.allocate(tensor, framework))
+                addresses[name] = array.address
+        elif self._offsets:
+            held.append(array := device.allocate(self._whole, framework))
+            for name, offset in self._offsets:
+                addresses[name] = array.address + offset
         for copies, batch in self._steps:
             for key, destination, filling in copies:
                 assert cache is not None

@@ -37,11 +37,14 @@ class WeightCache:
         return kept
 
     def wait_for(self, key: Hashable, stream: int) -> None:
-        if key in self._kept:
-            self._device.wait(stream, self._kept[key][1])
+        # With no event, or on the event's own stream, there is nothing to wait for.
+        if (kept := self._kept.get(key)) and kept[1] and kept[1].stream != stream:
+            self._device.wait(stream, kept[1])
 
     def used(self, framework: Framework) -> None:
         """Notes that work which reads the memory has been queued."""
+        if framework.allocates and self._streams == {framework.stream}:
+            return
         stream = stream_identity(framework.stream)
         self._streams.add(stream)
         # A library's allocator recycles memory in stream order, which is enough for one stream.

@@ -12,6 +12,7 @@ from voxconv.torch._fusion.recognise.table import value_of
 
 CAPACITY = 1 << 14
 _PLAIN = (Tensor, torch.nn.Parameter)
+_all_int = frozenset({int}).issuperset
 _known: dict[Any, Match | Declined | None] = {}
 
 
@@ -51,7 +52,7 @@ def _describe(values: Any, key: list[Any], tensors: list[Any]) -> None:
     """Types are in the key, because 1, 1.0 and True are equal, and [0, 1] indexes unlike (0, 1)."""
     for value in values:
         kind = type(value)
-        if kind is int or value is None:
+        if kind is int or value is None or (kind is tuple and _all_int(map(type, value))):
             key.append(value)
         elif isinstance(value, Tensor):
             tensors.append(value)
@@ -67,11 +68,12 @@ def _describe(values: Any, key: list[Any], tensors: list[Any]) -> None:
 
 
 def _describe_tensor(tensor: Any) -> tuple[Any, ...]:
-    if pending := tensor.__dict__.get("_pending"):
-        node = pending.node
-        return node.shape, node.strides, node.dtype, tensor.device
-    if type(tensor) not in _PLAIN and not is_monai_tensor(tensor):
-        raise _Foreign(f"a {type(tensor).__name__} may have its own operators")
+    if type(tensor) not in _PLAIN:
+        if pending := tensor.__dict__.get("_pending"):
+            node = pending.node
+            return node.shape, node.strides, node.dtype, pending.device
+        if not is_monai_tensor(tensor):
+            raise _Foreign(f"a {type(tensor).__name__} may have its own operators")
     shape = tensor.shape
     # A recogniser may take a single number from a tensor, as it does the slope of a PReLU.
     number = repr(value_of(tensor)) if shape in ((), (1,)) else None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from voxconv.torch._eligibility import DTYPES, why_not_these
+from voxconv.torch._eligibility import DTYPES, needs_gradients, why_not_these
 from voxconv.torch._fusion.graph import REARRANGEMENTS, Layout, Step, reshape_to
 from voxconv.torch._fusion.recognise import RECOGNISERS
 
@@ -38,6 +38,8 @@ class Match(NamedTuple):
     steps: tuple[Step, ...]  # Their inputs are places among the call's tensors.
     forecasts: tuple[Forecast, ...]
     has_several: bool  # Whether the function returns a tuple.
+    layouts: tuple[Layout, ...]  # Of the call's tensors.
+    device: Any
 
 
 class Declined(NamedTuple):
@@ -94,7 +96,8 @@ def match_call(
         replay = reshape_to(result.layout.shape).replay if step.kind == "reshape" else step.replay
         return step._replace(inputs=tuple(places.get(id(t)) for t in step.inputs), replay=replay)
 
-    return Match(tuple(map(portable, steps, forecasts)), tuple(forecasts), isinstance(found, list))
+    own, layouts = tuple(map(portable, steps, forecasts)), tuple(map(Layout.of, call.tensors))
+    return Match(own, tuple(forecasts), isinstance(found, list), layouts, steps[0].inputs[0].device)
 
 
 def _why_not(step: Step, backend: str | None) -> str | None:
@@ -103,7 +106,7 @@ def _why_not(step: Step, backend: str | None) -> str | None:
         return UNKNOWN_ARGUMENTS.reason
     if step.kind not in BEGINNINGS and not any(map(is_stand_in, tensors)):
         return "nothing before it is ours"
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+    if needs_gradients(tensors):
         return "gradients are needed; call it under torch.no_grad()"
     rank = max(t.dim() for t in tensors) if step.kind in PROMOTING else first.dim()
     if rank not in (4, 5) and step.kind not in OF_ANY_RANK:

@@ -126,9 +126,8 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
             return Declined(reason)
         tensors: list[Any] = []
         with self._lock:
-            match = cached_match(
-                function, arguments, keywords, self.owner.settings.backend, tensors
-            )
+            backend = self.scopes[-1].settings.backend
+            match = cached_match(function, arguments, keywords, backend, tensors)
             if not isinstance(match, Match):
                 return tensors[0] if match is None else match
             if reason := self._why_not(match, tensors):
@@ -202,7 +201,7 @@ class EagerSession(Session, TorchFunctionMode):  # type: ignore[misc]
         shell = value.as_strided(node.shape, node.strides).detach()
         torch._C._swap_tensor_impl(stand_in, shell)
         stand_in.__class__, shell.__class__ = Tensor, Deferred
-        shell._pending = Pending(self, node)  # C++ may still hold what the stand-in was.
+        shell._pending = Pending(self, node, value.device)  # C++ may still hold what it was.
         return stand_in
 
     def span_of(self, tensor: Any) -> Span:

@@ -52,14 +52,16 @@ class Node:
         for node in inputs:
             if node is not None:
                 node.users += 1
-                self.depth = max(self.depth, node.depth + 1)
+                if node.depth >= self.depth:
+                    self.depth = node.depth + 1
 
     def __del__(self) -> None:
-        self._release_inputs()
+        if self.inputs:
+            self._release_inputs()
 
     @classmethod
-    def of(cls, tensor: Any) -> "Node":
-        node = cls(_LEAF, (), Layout.of(tensor), None)
+    def of(cls, tensor: Any, layout: Layout) -> "Node":
+        node = cls(_LEAF, (), layout, None)
         node.value = tensor
         return node
 

@@ -12,7 +12,7 @@ from torch.utils._device import DeviceContext
 from torch.utils._pytree import tree_map_only
 
 from voxconv._arrays.recycler import Recycler, recycler
-from voxconv.torch._choice import Settings
+from voxconv.torch._choice import Lookup, Settings
 from voxconv.torch._fusion.calls import tensors_in
 from voxconv.torch._fusion.eager import EagerSession, why_not_defer
 from voxconv.torch._fusion.size import TOO_SMALL, least_positions, positions_of
@@ -109,8 +109,8 @@ class Scope(Attachment):
         _spare[self] = session.recycler
         return result if session.monai_tensor is None else _like(session.monai_tensor, result)
 
-    def launch(self, block: Block) -> Any:
-        return self.with_memory(super().launch, block)
+    def launch(self, block: Block, found: Lookup | None = None) -> Any:
+        return self.with_memory(super().launch, block, found)
 
     def with_memory(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """What we allocate meanwhile comes from the session's recycler."""

@@ -28,10 +28,10 @@ Span = tuple[int, int]  # Of memory.
 class Pending:
     """What a stand-in knows. It is that tensor's attribute `_pending`."""
 
-    __slots__ = ("base", "node", "session", "view", "views")
+    __slots__ = ("base", "device", "node", "session", "view", "views")
 
-    def __init__(self, session: "Session", node: Node) -> None:
-        self.session, self.node = session, node
+    def __init__(self, session: "Session", node: Node, device: Any) -> None:
+        self.session, self.node, self.device = session, node, device
         self.base: Any = None  # For a view: the stand-in that it is of, and how.
         self.view: Any = None
         self.views: list[weakref.ref[Any]] = []
@@ -44,7 +44,7 @@ def pending_of(tensor: Any) -> Pending | None:
 
 class Session(abc.ABC):
     def __init__(self) -> None:
-        self._stand_ins: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._stand_ins: dict[int, weakref.ref[Any]] = {}  # By their ids. Some have died.
 
     @property
     @abc.abstractmethod
@@ -69,19 +69,19 @@ class Session(abc.ABC):
         """The result of a call with these tensors, or a `Declined`."""
         if match.has_several:
             pairs = zip(match.steps, match.forecasts, strict=True)
-            return tuple(self._put_off(step, forecast, tensors) for step, forecast in pairs)
+            return tuple(self._put_off(match, step, forecast, tensors) for step, forecast in pairs)
         (step,), (forecast,) = match.steps, match.forecasts
         if step.in_place:
             own = pending_of(tensors[step.inputs[0]])
             if not own or own.base is not None or any(view() is not None for view in own.views):
                 return Declined("it writes to memory that others see")
-        return self._put_off(step, forecast, tensors)
+        return self._put_off(match, step, forecast, tensors)
 
-    def _put_off(self, step: Step, forecast: Forecast, tensors: list[Any]) -> Any:
+    def _put_off(self, match: Match, step: Step, forecast: Forecast, tensors: list[Any]) -> Any:
         first, layout = tensors[step.inputs[0]], forecast.layout
         if 0 in layout.shape:
-            return torch.empty(layout.shape, dtype=layout.dtype, device=first.device)
-        inputs = self._inputs_of(step, tensors, layout.dtype)
+            return torch.empty(layout.shape, dtype=layout.dtype, device=match.device)
+        inputs = self._inputs_of(step, tensors, match.layouts, layout.dtype)
         node = rewritten(Node(step, inputs, layout, self.owner))
         if step.in_place and any(each and each.dtype != layout.dtype for each in node.inputs):
             node = Node(cast_to(layout.dtype), (self._promoted(node),), layout, self.owner)
@@ -100,13 +100,13 @@ class Session(abc.ABC):
             first._pending.node.holder = None
             tensor, first._pending.node = first, node
         else:
-            tensor = self.stand_in(forecast, first.device)
-            tensor._pending = Pending(self, node)
-            self._stand_ins[id(tensor)] = tensor
+            tensor = self.stand_in(forecast, match.device)
+            tensor._pending = Pending(self, node, match.device)
             if forecast.is_view:
                 tensor._pending.base, tensor._pending.view = first, step.replay
                 first._pending.views.append(weakref.ref(tensor))
-        node.holder = weakref.ref(tensor)
+        self._stand_ins.pop(id(tensor), None)  # Or a dead one would decide its place in the order.
+        node.holder = self._stand_ins[id(tensor)] = weakref.ref(tensor)
         return tensor
 
     @staticmethod
@@ -114,7 +114,9 @@ class Session(abc.ABC):
         """In place, a sum of two dtypes is rounded to the first's. Otherwise it is float32."""
         return Node(node.step, node.inputs, node.layout._replace(dtype=torch.float32), node.owner)
 
-    def _inputs_of(self, step: Step, tensors: list[Any], dtype: Any) -> tuple[Node | None, ...]:
+    def _inputs_of(
+        self, step: Step, tensors: list[Any], layouts: tuple[Layout, ...], dtype: Any
+    ) -> tuple[Node | None, ...]:
         """With the casts that autocast would make, which the result's dtype shows."""
         nodes: list[Any] = []
         for place in step.inputs:
@@ -123,7 +125,7 @@ class Session(abc.ABC):
             elif own := tensors[place].__dict__.get("_pending"):
                 nodes.append(own.node)
             else:
-                nodes.append(Node.of(self.leaf(tensors[place])))
+                nodes.append(Node.of(self.leaf(tensors[place]), layouts[place]))
         casts = step.kind == "conv" or nodes[0].dtype != dtype
         if casts and step.kind not in PROMOTING and step.kind != "cast":
             for index, node in enumerate(nodes):
@@ -139,7 +141,7 @@ class Session(abc.ABC):
         with self.computing():
             real = list(map(self._make_real, tensors))
             spans = list(map(self.span_of, real)) if may_write else []
-            for tensor in list(self._stand_ins.values()) if may_write else ():
+            for tensor in self._live_stand_ins() if may_write else ():
                 if (node := tensor._pending.node).value is None:
                     reads = map(self.span_of, node.reads())
                     if any(overlap(read, span) for read in reads for span in spans):
@@ -149,8 +151,13 @@ class Session(abc.ABC):
         """Makes every stand-in real, even if computing one of them fails."""
         if self._stand_ins:
             with self.computing(), contextlib.ExitStack() as each:
-                for tensor in list(self._stand_ins.values()):
+                for tensor in self._live_stand_ins():
                     each.callback(self._make_real, tensor)
+
+    def _live_stand_ins(self) -> list[Any]:
+        live = [tensor for each in self._stand_ins.values() if (tensor := each()) is not None]
+        self._stand_ins = {id(tensor): weakref.ref(tensor) for tensor in live}
+        return live
 
     def _make_real(self, tensor: Any) -> Any:
         root = tensor

@@ -52,7 +52,9 @@ def match_norm(node: Node, dtype: Any) -> NormBlock | None:
     source = _before_widening(block.source.node, dtype)
     if source.dtype != dtype or (block.residual and block.residual.node.dtype != dtype):
         return None
-    return block._replace(source=block.source._replace(node=source), end=node)
+    owner, (_, own_order), norm, order, affine, residual, activation, _, moves = block
+    term = Term(source, own_order)
+    return NormBlock(owner, term, norm, order, affine, residual, activation, node, moves)
 
 
 def _before_widening(node: Node, dtype: Any) -> Node:
@@ -61,9 +63,9 @@ def _before_widening(node: Node, dtype: Any) -> Node:
     return node.inputs[0] if widens and node.inputs[0].dtype == dtype else node
 
 
-def _begin(step: Node, source: Node, norm: Norm) -> NormBlock:
+def _begin(step: Node, source: Node, norm: Norm, affine: Any = ()) -> NormBlock:
     order = CHANNELS_LAST if norm.channels_last else tuple(range(len(source.shape)))
-    return NormBlock(step.owner, Term(source, order), norm, order)
+    return NormBlock(step.owner, Term(source, order), norm, order, affine)
 
 
 def _up_to(node: Node, dtype: Any, terms: int) -> NormBlock | None:
@@ -71,9 +73,10 @@ def _up_to(node: Node, dtype: Any, terms: int) -> NormBlock | None:
     if node.value is not None or node.dtype not in (dtype, torch.float32):
         return None
     if node.kind == "norm":
-        source, *own = node.inputs
-        affine = tuple((k, Term(n, None)) for k, n in zip(("mul", "add"), own, strict=True) if n)
-        return _begin(node, source, node.setting)._replace(affine=affine)
+        source, scale, shift = node.inputs
+        affine: Any = () if scale is None else (("mul", Term(scale, None)),)
+        affine += () if shift is None else (("add", Term(shift, None)),)
+        return _begin(node, source, node.setting, affine)
     if node.kind in ("add", "mul"):
         return _with_term(node, dtype, terms - 1) if terms else None
     if node.kind == "div":
