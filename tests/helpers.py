@@ -23,7 +23,16 @@ from voxconv._tools.cli import main
 DTYPES = tuple(NUMPY_DTYPES)
 REPOSITORY = Path(__file__).parent.parent
 MAP_NORESERVE = 0x4000
-HOW_TO_RUN = ("out_dtype", "fast_math", "accumulate", "backend", "kernel", "out", "stream")
+HOW_TO_RUN = (
+    "out_dtype",
+    "fast_math",
+    "accumulate",
+    "winograd",
+    "backend",
+    "kernel",
+    "out",
+    "stream",
+)
 
 
 def channels_last(array):

@@ -1,5 +1,5 @@
 set(driver convolution.cpp epilogue.cpp fill.cpp idle_points.cpp lookahead.cpp method.cpp
-  openmp.cpp packer.cpp parallel.cpp scratch.cpp summation.cpp window.cpp)
+  openmp.cpp packer.cpp parallel.cpp scratch.cpp screen.cpp summation.cpp watch.cpp window.cpp)
 list(TRANSFORM driver PREPEND driver/)
 set(norm norm/coefficients.cpp norm/group_statistics.cpp norm/moments.cpp norm/pass.cpp
   norm/trilinear.cpp)
@@ -30,6 +30,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   voxconv_add_instruction_set(avx2 avx2 -mavx2 -mfma -mf16c)
   voxconv_add_instruction_set(avx512 avx512 -mavx512f -mavx512bw -mavx512vl -mfma -mf16c)
   target_compile_definitions(_cpu PRIVATE VOXCONV_X86_64)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  voxconv_add_instruction_set(neon neon)
+  target_compile_definitions(_cpu PRIVATE VOXCONV_AARCH64)
 endif()
 if(VOXCONV_TESTING OR VOXCONV_SANITIZE)
   # The same tiles without their flags, so that every width is tested on any processor.

@@ -14,6 +14,9 @@ enum class Lanes {
   kFilters,   // An outer product, as in any GEMM.
   kChannels,  // Dot products, for fewer filters than would fill a vector.
   kGroups,    // Element by element, for a depthwise layer.
+  // Whole groups, each with as many filters as channels. At the r-th of a row's vectors, channel c
+  // meets the weight of filter c ^ r, and the sums change lanes only when they are stored.
+  kSmallGroups,
 };
 
 // Addresses that are wanted soon. A micro-kernel takes those that it has fetched off the front.
@@ -39,6 +42,11 @@ struct Products {
   float* sums;
   int pitch;  // From one position's sums to the next's.
   bool accumulate;
+  int channels;     // The steps are [chunk][tap][channel], for so many.
+  int first_round;  // For small groups: the r of a row's first vector.
+  int line;         // So many positions in a row lie along W.
+  int run;          // The taps along W, if they are neighbours in the window. Otherwise 1.
+  int fold;         // As in Method.
 };
 
 struct Loop {
@@ -80,6 +88,15 @@ struct FilterPlanes {
   int64_t point_step;     // In the panel.
 };
 
+// The same once they have been gathered: each tap is so many floats, and follows the last.
+struct GatheredPlanes {
+  const float* taps;
+  int64_t floats;
+  int planes;
+  bool transforms_depth;
+  int64_t point_step;
+};
+
 // Rows of floats, each of them contiguous: in a buffer, or where they lie in an operand.
 struct Rows {
   float* values;
@@ -113,11 +130,17 @@ struct Doubling {
   Rows target;
 };
 
+// Of some magnitudes, as the bits of floats. Zeros do not count, unless there is nothing else.
+struct Spread {
+  int32_t least, most;
+};
+
 // The sums that a micro-kernel keeps in registers: a strip of positions by a row of a panel.
 struct RegisterTile {
   int lanes;         // Floats in a vector.
   int accumulators;  // Vectors of sums.
   int max_vectors;   // In a row of the widest panel.
+  int even_strip;    // Positions, if a row is one vector and they lie at a constant distance.
 };
 
 // What the planner ranks and blocks by. Times are cycles for one vector.
@@ -146,18 +169,22 @@ struct InstructionSet {
   RegisterTile tile;
   Costs costs;
 
-  Multiply multiply[3];  // The micro-kernels, in the order of Lanes.
+  Multiply multiply[4];  // The micro-kernels, in the order of Lanes.
   Transforms winograd[kWinogradCount];
   // Packs a part of a window or of a panel.
   void (*load)(const Block& block, const void* operand, float* buffer);
   // Packs for the first of Winograd's algorithms in one go, where `load` and `weight` take four.
   void (*pack_planes)(const FilterPlanes& planes, const void* weight, float* panel);
+  void (*transform_planes)(const GatheredPlanes& planes, float* panel);
   // The buffer's pitch must be whole vectors, here and in `finish`.
   void (*store)(const Block& block, void* operand, const float* buffer);
   // target = activation(alpha * sums + bias + residual), where the residual may be null.
   void (*finish)(const Problem& problem, const Rows& sums, const float* bias, const Rows& residual,
                  const Rows& target);
+  // These three read or write whole vectors. The second takes the largest of each row.
   bool (*all_finite)(const float* values, int64_t count);
+  void (*find_magnitudes)(const Rows& rows, bool accumulate, int32_t* magnitudes);
+  Spread (*find_spread)(const int32_t* magnitudes, int64_t count);
 
   Distances row_distances, column_distances;
   // The target has the source's extents, and may be the source or the residual.

@@ -3,6 +3,7 @@
 #include "common/bindings.h"
 #include "cpu/driver/convolution.h"
 #include "cpu/driver/parallel.h"
+#include "cpu/driver/watch.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/norm/group_statistics.h"
 #include "cpu/norm/pass.h"
@@ -13,6 +14,22 @@ namespace {
 
 using detail::field;
 using Three = std::array<int, 3>;
+
+// Without the GIL. If the handler of a signal raises meanwhile, as Ctrl-C's does, so does this.
+template <class Work>
+void run_interruptibly(Work work) {
+  const Watch watch([] {
+    const nb::gil_scoped_acquire held;
+    return PyErr_CheckSignals() != 0;
+  });
+  {
+    const nb::gil_scoped_release released;
+    work();
+  }
+  if (watch.has_stopped()) {
+    throw nb::python_error();
+  }
+}
 
 // A `Form` of python/voxconv/_backends/cpu/forms.py, with its method and its blocking.
 class BoundConvolution {
@@ -32,8 +49,7 @@ class BoundConvolution {
     for (const NormOp& source : sources_) {
       arrays.sources.push_back(source.operands(addresses));
     }
-    const nb::gil_scoped_release released;
-    convolution_.run(arrays, reinterpret_cast<float*>(packed), on_openmp);
+    run_interruptibly([&] { convolution_.run(arrays, reinterpret_cast<float*>(packed), on_openmp); });
   }
 
  private:
@@ -56,11 +72,11 @@ class BoundConvolution {
   Method read_method(const InstructionSet& isa, nb::handle method) const {
     return {op_.problem,
             isa,
-            detail::enum_field<Lanes>(method, "lanes", {"filters", "channels", "groups"}),
+            detail::enum_field<Lanes>(method, "lanes", {"filters", "channels", "groups", "small groups"}),
             field<Three>(method, "winograd"),
             field<std::array<bool, 3>>(method, "doubled"),
             field<int>(method, "channels"),
-            field<int>(method, "vectors")};
+            field<int>(method, "vectors"), field<int>(method, "fold")};
   }
 
   Interleaving read_interleaving(nb::handle form) const {
@@ -93,8 +109,7 @@ nb::class_<Kernel> bind_norm_kernel(nb::module_& module, const char* name) {
           "run",
           [](const Kernel& self, const NormOp& op, const nb::dict& addresses, bool on_openmp) {
             const NormOperands operands = op.operands(addresses);
-            const nb::gil_scoped_release released;
-            self.run(operands, on_openmp);
+            run_interruptibly([&] { self.run(operands, on_openmp); });
           },
           "op"_a, "addresses"_a, "on_openmp"_a);
 }
@@ -124,6 +139,7 @@ NB_MODULE(_cpu, module) {
       .def_ro("costs", &InstructionSet::costs)
       .def_ro("name", &InstructionSet::name)
       .def_prop_ro("lanes", [](const InstructionSet& self) { return self.tile.lanes; })
+      .def_prop_ro("strip", [](const InstructionSet& self) { return self.tile.even_strip; })
       .def_prop_ro("max_vectors", [](const InstructionSet& self) { return self.tile.max_vectors; })
       .def(
           "spin",
@@ -151,9 +167,9 @@ NB_MODULE(_cpu, module) {
       .def(
           "pack",
           [](const BoundConvolution& self, uintptr_t weight, uintptr_t packed) {
-            self->pack(reinterpret_cast<void*>(weight), reinterpret_cast<float*>(packed));
+            run_interruptibly([&] { self->pack(reinterpret_cast<void*>(weight), reinterpret_cast<float*>(packed)); });
           },
-          "weight"_a, "packed"_a, WithoutGil())
+          "weight"_a, "packed"_a)
       .def("run", &BoundConvolution::run, "addresses"_a, "packed"_a, "on_openmp"_a);
 
   bind_norm_kernel<NormPass>(module, "NormPass")

@@ -37,6 +37,7 @@ def conv3d(
     stream: Any = None,
     upsample: PerAxis = 1,
     accumulate: str = "float32",
+    winograd: bool = True,
 ) -> Any:
     """Computes activation(alpha * conv3d(pad(history ++ input), weight) + bias + residual).
 
@@ -62,6 +63,8 @@ def conv3d(
         fast_math: Allows TF32 on tensor cores, and inexact Winograd tiles on the CPU.
         accumulate: "float16" allows tensor cores to sum 128 float16 products at a time in float16,
             which GeForce cards do twice as fast. Those partial sums must stay below 65504.
+        winograd: If false, the CPU sums the products themselves. That is slower, but an output
+            whose products are all zero is then zero.
         backend: "cuda", "cpu", "webgpu" or "emulator". The default is where the arrays are.
         kernel: One of `plan(...).candidates`.
         stream: A CUDA stream or its handle. The default is the current one of input's library.
@@ -75,7 +78,7 @@ def conv3d(
     keywords = Keywords._make((
         stride, padding, dilation, groups, padding_mode, alpha, activation, layout, out_dtype,
         fast_math, backend, kernel, stream, None, upsample, False, 0, (None,), True, False,
-        accumulate,
+        accumulate, winograd,
     ))  # fmt: skip
     return dispatch(keywords, Operands(input, weight, bias, history, residual, out))
 
@@ -101,6 +104,7 @@ def conv_transpose3d(
     kernel: str | None = None,
     stream: Any = None,
     accumulate: str = "float32",
+    winograd: bool = True,
 ) -> Any:
     """Computes activation(alpha * conv_transpose3d(input, weight) + bias + residual).
 
@@ -115,7 +119,7 @@ def conv_transpose3d(
     keywords = Keywords(
         stride, padding, dilation, groups, "zeros", alpha, activation, layout, out_dtype, fast_math,
         backend, kernel, stream, transposed=True, output_padding=output_padding,
-        accumulate=accumulate,
+        accumulate=accumulate, winograd=winograd,
     )  # fmt: skip
     return dispatch(keywords, Operands(input, weight, bias, None, residual, out))
 
@@ -185,6 +189,7 @@ def plan(
     transposed: bool = False,
     output_padding: PerAxis = 0,
     accumulate: str = "float32",
+    winograd: bool = True,
 ) -> Plan:
     """Says how `conv3d` would run these arguments, and runs nothing.
 
@@ -224,6 +229,7 @@ def prepare(
     transposed: bool = False,
     output_padding: PerAxis = 0,
     accumulate: str = "float32",
+    winograd: bool = True,
 ) -> Prepared:
     """Takes a snapshot of the weight and bias, to be packed once and used on inputs of any size.
 

@@ -20,6 +20,7 @@ class InstructionSet:
     name: str
     lanes: int
     max_vectors: int
+    strip: int
     costs: Costs
     def spin(self, multiply_adds: int, threads: int) -> None: ...
     def read(self, address: int, floats: int, threads: int) -> None: ...

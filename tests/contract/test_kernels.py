@@ -38,7 +38,7 @@ IMPLIED = {"groups", "leaky_relu", "folds", "interleaves", "transposed", "normed
 def calls(features, real):
     """Calls with these features, of which some kernels can run one and some another."""
     orders, grouped = ("last", "contiguous"), "groups" in features
-    shapes = [(16, 2), (16, 16)] if grouped else [(8, 1), (8, 8)]
+    shapes = [(16, 2), (16, 16), (16, 4)] if grouped else [(8, 1), (8, 8), (16, 4)]
     for fast_math, (channels, groups), order, dtype, wide in itertools.product(
         (False, True), shapes, orders, DTYPES, (False, True)
     ):
@@ -71,7 +71,7 @@ def around(feature, call, make):
     """The changes that give a call a feature of its input, and keep the shape of its result."""
     input, weight, groups = call["input"], call["weight"], call["groups"]
     if feature == "join":
-        return {"input": (input[:, :3], input[:, 3:])}
+        return {"input": (input[:, :-5], input[:, -5:])}
     if feature == "upsample":
         return {"input": map_arrays(call, lambda x: x[..., :3])["input"], "upsample": (1, 1, 2)}
     if feature == "spacing":

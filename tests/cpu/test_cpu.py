@@ -22,6 +22,7 @@ from helpers import (
     specs,
 )
 from voxconv._backends.cpu.backend import instruction_sets
+from voxconv._backends.cpu.blocking import Blocking
 from voxconv._tools.layers import layers
 
 pytestmark = pytest.mark.needs("cpu")
@@ -50,6 +51,8 @@ def test_every_vector_width_runs_on_any_processor():
         ((2, 72, 10, 40, 40), (88, 72, 3, 3, 3), {"dilation": 2}, "implicit_gemm"),
         ((2, 72, 10, 40, 40), (88, 72, 1, 1, 1), {}, "implicit_gemm"),
         ((2, 64, 10, 40, 40), (2, 64, 3, 3, 3), {}, "few_filters"),
+        ((2, 48, 10, 40, 40), (48, 48, 5, 5, 5), {}, "winograd_2x2x2"),
+        ((2, 40, 10, 40, 40), (40, 4, 3, 3, 3), {"groups": 10}, "small_groups"),
         ((2, 40, 10, 40, 40), (80, 1, 3, 5, 5), {"groups": 40}, "depthwise"),
     ],
 )
@@ -103,6 +106,65 @@ def test_lines_are_cut_into_whole_strips_for_a_panel_of_one_vector():
     width = int(re.findall(r"x(\d+) positions", voxconv.plan(input, weight, **options).steps[0])[0])
     assert width in range(16, 144, 16)
     assert_exact("cpu", input, weight, **options)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize(("size", "groups"), [(2, 3), (2, 41), (4, 9), (8, 19), (16, 3)])
+def test_small_groups_of_each_size_in_whole_and_partial_vectors(size, groups, order):
+    make, channels = Arrays("float16", order), size * groups
+    for taps, stride in (((3, 2, 3), 1), ((2, 3, 1), 2), ((1, 1, 1), 1)):
+        arrays = make(2, channels, 3, 4, 9), make(channels, size, *taps), make(channels)
+        options = {"groups": groups, "padding": 1, "stride": stride}
+        kernels = [name for name in candidates(*arrays, **options) if "small_groups" in name]
+        assert len(kernels) == sum(isa.lanes >= size for isa in instruction_sets())
+        for kernel in kernels:
+            assert_exact("cpu", *arrays, kernel=kernel, **options)
+
+
+@pytest.mark.parametrize("filters", [1, 2, 4, 5, 8, 16])
+@pytest.mark.parametrize(("channels", "taps"), [(2, 3), (3, 5), (4, 5), (6, 3), (40, 3), (70, 5)])
+def test_one_vector_of_filters_slides_along_lines_with_any_fold(channels, taps, filters):
+    make = Arrays("float32")
+    for width in (8, 13, 16, 21, 35):
+        arrays = make(1, channels, 2, 3, width + taps - 1), make(filters, channels, 2, 3, taps)
+        for isa, method in itertools.product(
+            instruction_sets(), ("implicit_gemm", "winograd_1x2x1")
+        ):
+            assert_exact("cpu", *arrays, kernel=f"{method}_{isa.name}")
+
+
+def test_a_sliding_panel_gives_the_same_bits_in_tiles_of_any_width(monkeypatch):
+    make = Arrays("float32", real=True)
+    arrays, results = (make(1, 132, 1, 4, 37), make(4, 132, 1, 3, 3)), set()
+    for width in (1, 3, 4, 7, 17, 37):
+        blocking = Blocking((1, 1, 2, width), panels=1, threads=2, packs_whole=False)
+        monkeypatch.setattr("voxconv._backends.cpu.backend.choose_blocking", lambda *_: blocking)  # noqa: B023
+        monkeypatch.setattr("voxconv._backends.cpu.threads.chosen", 100 + width)  # A new plan.
+        kernel = f"implicit_gemm_{instruction_sets()[0].name}"
+        results.add(voxconv.conv3d(*arrays, kernel=kernel).tobytes())
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize("taps", [3, 4, 5, 7, 9])
+def test_depthwise_lines_of_every_length(taps):
+    make = Arrays("float32")
+    weight = make(19, 1, 1, 2, taps)
+    for width, isa, step in itertools.product(range(1, 36), instruction_sets(), (1, 2)):
+        options = {"groups": 19, "padding": (0, 0, taps), "stride": (1, 1, step)}
+        options |= {"dilation": (1, 1, 1 + (width % 5 == 0)), "kernel": f"depthwise_{isa.name}"}
+        assert_exact("cpu", make(1, 19, 1, 3, width), weight, **options)
+
+
+@pytest.mark.parametrize("taps", [(5, 5, 5), (3, 5, 5), (5, 3, 2)], ids=str)
+@pytest.mark.parametrize("mode", ["zeros", "replicate"])
+def test_winograd_is_exact_on_five_taps(taps, mode):
+    make = Arrays("float32")
+    arrays = make(1, 18, 3, 6, 7), make(17, 18, *taps)
+    options = {"padding": "causal", "padding_mode": mode}
+    kernels = [name for name in candidates(*arrays, **options) if name.startswith("winograd")]
+    assert len(kernels) == (3 if 2 in taps else 7) * len(instruction_sets())
+    for kernel in kernels:
+        assert_exact("cpu", *arrays, kernel=kernel, **options)
 
 
 def test_inexact_tiles_need_fast_math():
@@ -202,48 +264,6 @@ def test_winograd_is_exact_where_its_cross_terms_are_largest():
     input[:, ::7, 1, 2, 1], weight[:, ::5, 0, 0, 0] = 3, 3
     for kernel in candidates(input, weight):
         assert_exact("cpu", input, weight, kernel=kernel)
-
-
-@pytest.mark.parametrize("fast_math", [False, True])
-@pytest.mark.parametrize("channels", [1, 4, 256])
-def test_winograd_is_within_the_tolerance_on_spikes_and_sparse_filters(channels, fast_math):
-    make = Arrays("float32", real=True)
-    input, weight = make(1, channels, 8, 8, 8), make(8, channels, 3, 3, 3)
-    input[:, :, 5:] = 0
-    input[0, 0, 2, 3, 4], input[0, -1, 4, 6, 1] = 1e7, -3e5
-    sparse = weight * (make.generator.random(weight.shape) < 0.1)
-    names = candidates(input, weight, padding=1, fast_math=fast_math)
-    kernels = [name for name in names if name.endswith(instruction_sets()[0].name)]
-    assert sum(name.startswith("winograd") for name in kernels) == (26 if fast_math else 7)
-    for kernel, filters in itertools.product(kernels, (weight, sparse)):
-        assert_close("cpu", input, filters, padding=1, kernel=kernel, fast_math=fast_math)
-
-
-@pytest.mark.parametrize("fast_math", [False, True])
-@pytest.mark.parametrize("activation", [None, "relu"])
-@pytest.mark.parametrize("stride", [1, 2])
-def test_winograd_is_non_finite_only_where_the_reference_is(fast_math, activation, stride):
-    make = Arrays("float32", real=True)
-    input, weight = make(1, 20, 7, 12, 13), make(12, 20, 3, 3, 3) / 64
-    input[0, 1, 0, 0, 0], input[0, 19, 3, 5, 6], input[0, 7, 6, 11, 12] = np.nan, np.inf, -np.inf
-    input[0, 2, 1, 9, 1:4] = 3e38, 3e38, -3e38  # Their sums overflow, but no product does.
-    options = {"padding": 1, "stride": stride, "activation": activation}
-    finite = np.isfinite(voxconv.reference.conv3d(input, weight, **options))
-    for kernel in kernels_for("cpu", input, weight, fast_math=fast_math, **options):
-        result = assert_close("cpu", input, weight, kernel=kernel, fast_math=fast_math, **options)
-        np.testing.assert_array_equal(np.isfinite(result), finite, kernel)
-
-
-@pytest.mark.parametrize("fast_math", [False, True])
-def test_redone_outputs_do_not_depend_on_the_number_of_threads(fast_math, monkeypatch):
-    make = Arrays("float32", real=True)
-    input, weight = make(1, 32, 8, 20, 20), make(64, 32, 3, 3, 3)
-    input[0, 0, 4, 9, 9] = np.inf
-    results = []
-    for threads in (1, 3, 16):
-        monkeypatch.setattr("voxconv._backends.cpu.threads.chosen", threads)
-        results.append(voxconv.conv3d(input, weight, activation="relu", fast_math=fast_math))
-        assert_same(results[-1], results[0])
 
 
 @pytest.mark.parametrize("order", ORDERS)

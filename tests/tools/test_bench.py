@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -118,6 +119,11 @@ def test_a_whole_model_that_goes_wrong_is_not_timed(monkeypatch):
     pytest.importorskip("monai")
     from voxconv.torch._launch import Attachment
 
+    def in_this_process(workers, context, start, arguments, **_):
+        return ThreadPoolExecutor(workers, initializer=start, initargs=arguments)
+
+    monkeypatch.setattr("voxconv._tools.bench.model.ProcessPoolExecutor", in_this_process)
+    monkeypatch.setattr("voxconv._backends.cpu.threads.chosen", None)
     right = Attachment.launch
     monkeypatch.setattr(Attachment, "launch", lambda *arguments: right(*arguments).flip(2))
     monkeypatch.setitem(

@@ -5,6 +5,7 @@
 
 #include "cpu/driver/lookahead.h"
 #include "cpu/driver/parallel.h"
+#include "cpu/driver/watch.h"
 
 namespace voxconv::cpu {
 namespace {
@@ -45,6 +46,9 @@ Convolution::Convolution(const Method& method, const std::vector<Source>& source
     direct_sums_ = redoing.add(largest.tile.extents().product() * pitch);
   }
   layout_.bytes = std::max(layout_.bytes, redoing.bytes);
+  if (direct_) {
+    screen_.emplace(method, largest.tile, layout_);
+  }
   sums_ =
       layout_.add(interleaving.places() * summation_.sums_extents(largest.tile).product() * pitch);
   blocking_.threads = static_cast<int>(std::min<int64_t>(blocking.threads, items()));
@@ -119,27 +123,57 @@ void Convolution::run_item(const Arrays& arrays, const float* packed, int64_t in
   Lookahead lookahead(summation_, arrays, item, item_at((index + 1) % items()).tile);
   const Sums sums{sums_.in(scratch), summation_.sums_extents(item.tile),
                   method().sums_pitch(item.panels.count)};
-  summation_.sum(arrays, packed, item, sums.values, lookahead.wanted(), scratch);
-  if (direct_ && !method().isa->all_finite(sums.values, sums.extents.product() * sums.pitch)) {
-    redo_non_finite(arrays, item, sums, scratch);
+  int32_t* magnitudes = screen_ ? screen_->magnitudes(scratch) : nullptr;
+  summation_.sum(arrays, packed, item, sums.values, magnitudes, lookahead.wanted(), scratch);
+  if (Watch::is_cancelled()) {
+    return;
+  }
+  if (screen_) {
+    redo(arrays, item, screen_->find(method(), item.tile, sums, scratch), sums, scratch);
   }
   epilogue_.finish(method(), summation_.interleaving(), arrays.operands, item.tile,
                    method().filters(item.set, item.panels), sums, scratch);
 }
 
-// Winograd turns an infinity into NaN, which relu would keep. It can also overflow where the true
-// sum does not, and its larger tiles spread a NaN. Only the sums that it spoils are replaced, so
-// that the others do not depend on which item they are in.
-void Convolution::redo_non_finite(const Arrays& arrays, const Item& item, const Sums& sums,
-                                  std::byte* scratch) const {
-  const Sums direct{direct_sums_.in(scratch), item.tile.extents(), sums.pitch};
+// Only the sums that are spoilt are replaced, so that no other depends on which item it is in.
+void Convolution::redo(const Arrays& arrays, const Item& item, const Screen::Suspects& suspects,
+                       const Sums& sums, std::byte* scratch) const {
+  if (suspects.positions.empty()) {
+    return;
+  }
+  // The direct sums take a window only as large as the suspects need.
+  const Extents extents = item.tile.extents();
+  Extents low = extents, high{};
+  for (const int32_t position : suspects.positions) {
+    const Extents at = extents.coordinates(position);
+    std::ranges::transform(low, at, low.begin(), std::ranges::min);
+    std::ranges::transform(high, at, high.begin(), std::ranges::max);
+  }
+  const auto part = [&](Range range, int axis) {
+    return Range{range.first + static_cast<int>(low[axis]),
+                 static_cast<int>(high[axis] - low[axis] + 1)};
+  };
+  const Tile box{part(item.tile.n, 0), part(item.tile.z, 1), part(item.tile.p, 2),
+                 part(item.tile.q, 3)};
+  for (int32_t& position : suspects.positions) {
+    const Extents at = extents.coordinates(position);
+    position = static_cast<int32_t>(
+        box.extents().index(at[0] - low[0], at[1] - low[1], at[2] - low[2], at[3] - low[3]));
+  }
+
+  float* direct = direct_sums_.in(scratch);
   Wanted nothing{};
-  direct_->sum(arrays, nullptr, item, direct.values, &nothing, scratch);
-  for_each_line(direct.extents, [&](int n, int z, int p) {
-    float* values = sums.line(n, z, p);
-    std::transform(values, values + direct.extents[3] * sums.pitch, direct.line(n, z, p), values,
-                   [](float fast, float plain) { return std::isfinite(fast) ? fast : plain; });
-  });
+  direct_->sum(arrays, nullptr, {box, item.set, item.panels, suspects.positions}, direct, nullptr,
+               &nothing, scratch);
+  for (size_t i = 0; i < suspects.positions.size(); ++i, direct += sums.pitch) {
+    const Extents at = box.extents().coordinates(suspects.positions[i]);
+    float* values = sums.values + sums.pitch * sums.extents.index(at[0] + low[0], at[1] + low[1],
+                                                                  at[2] + low[2], at[3] + low[3]);
+    const bool is_wide = suspects.is_wide[i];
+    std::transform(values, values + sums.pitch, direct, values, [&](float fast, float plain) {
+      return std::isfinite(fast) && !is_wide ? fast : plain;
+    });
+  }
 }
 
 }  // namespace voxconv::cpu

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cpu/driver/epilogue.h"
+#include "cpu/driver/screen.h"
 #include "cpu/driver/summation.h"
 
 namespace voxconv::cpu {
@@ -34,15 +35,15 @@ class Convolution {
 
   void pack(const void* weight, float* packed, std::byte* scratch, bool on_openmp) const;
   void run_item(const Arrays& arrays, const float* packed, int64_t index, std::byte* scratch) const;
-  void redo_non_finite(const Arrays& arrays, const Item& item, const Sums& sums,
-                       std::byte* scratch) const;
+  void redo(const Arrays& arrays, const Item& item, const Screen::Suspects& suspects, const Sums& sums, std::byte* scratch) const;
 
   Blocking blocking_;
   ScratchLayout layout_;  // Of one thread.
   Summation summation_;
   Epilogue epilogue_;
   Buffer<float> sums_;
-  std::optional<Summation> direct_;  // For the outputs that Winograd leaves non-finite.
+  std::optional<Screen> screen_;  // These three are for the outputs that Winograd spoils.
+  std::optional<Summation> direct_;
   Buffer<float> direct_sums_;
 };
 

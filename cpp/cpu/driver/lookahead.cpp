@@ -8,7 +8,7 @@ namespace voxconv::cpu {
 Lookahead::Lookahead(const Summation& summation, const Arrays& arrays, const Item& item,
                      const Tile& next) {
   const Method& method = summation.method();
-  if (method.channels == method.problem.in_channels &&
+  if ((method.by_lanes() || method.channels == method.problem.in_channels) &&
       item.panels.count == method.panels_per_set()) {
     add_window(summation, arrays, next);
     add_outputs(summation, arrays.operands, item.tile);

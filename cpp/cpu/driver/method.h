@@ -28,7 +28,7 @@ struct Method {
   // Throws std::invalid_argument if the problem cannot run this way.
   Method(const Problem& problem, const InstructionSet& isa, Lanes lanes,
          const std::array<int, 3>& winograd, const std::array<bool, 3>& doubled, int channels,
-         int vectors);
+         int vectors, int fold);
 
   // The same panels with every axis direct, for this problem or for one of its phases.
   Method direct(const Problem& other, int block_channels) const;
@@ -37,11 +37,13 @@ struct Method {
   int64_t taps() const { return int64_t{axes[0].taps} * axes[1].taps * axes[2].taps; }
 
   // The output channels form sets that run apart: the groups, or in a depthwise layer, the first
-  // filter of every group, then the second. A set is cut into panels.
-  int sets() const { return depthwise() ? problem.group_out_channels() : problem.groups; }
+  // filter of every group, then the second. Small groups are all one set. A set is cut into panels.
+  int sets() const {
+    return depthwise() ? problem.group_out_channels() : by_lanes() ? 1 : problem.groups;
+  }
   int set_size() const { return problem.out_channels / sets(); }
   int panel_width() const {
-    return lanes == Lanes::kChannels ? vectors : vectors * isa->tile.lanes;
+    return (lanes == Lanes::kSmallGroups ? 1 : vectors) * (lanes == Lanes::kChannels ? 1 : isa->tile.lanes);
   }
   int panels_per_set() const { return ceil_div(set_size(), panel_width()); }
   Filters filters(int set, Range panels) const;
@@ -59,6 +61,10 @@ struct Method {
   }
 
   bool depthwise() const { return lanes == Lanes::kGroups; }
+  // Whether each lane of a panel has a channel of its own, which the window then holds.
+  bool by_lanes() const { return depthwise() || lanes == Lanes::kSmallGroups; }
+  // Whether one step of the micro-kernel takes a whole chunk, and not one channel.
+  bool steps_by_chunk() const { return lanes == Lanes::kChannels || lanes == Lanes::kSmallGroups; }
 
   Problem problem;
   const InstructionSet* isa;
@@ -66,6 +72,8 @@ struct Method {
   std::array<AxisMethod, 3> axes;
   int channels;  // In a block, whose sums stay in registers.
   int vectors;
+  // Unless it is 0, a panel of one vector slides along W, and so many channels share its lanes.
+  int fold;
 };
 
 }  // namespace voxconv::cpu

@@ -18,15 +18,20 @@ bool has_contiguous_taps(const Problem& problem) {
          steps_by(problem.d, weight.d, int64_t{problem.h.filter} * problem.w.filter);
 }
 
-// Whether the instruction set's `pack_planes` can do all of the packing. It fetches whatever lies
-// between two channels, which in one plane of a cube is the other two.
+// Whether the instruction set has all of the transform as one step.
 bool has_planes(const Method& method) {
   const auto& [d, h, w] = method.axes;
   const auto* first = &method.isa->winograd[0];
-  const int64_t channel_step = method.problem.weight.c;
-  return has_contiguous_taps(method.problem) && channel_step > 0 &&
-         channel_step <= kWinogradTaps * method.problem.taps() && h.transforms == first &&
-         w.transforms == first && (d.transforms == first || d.transforms == nullptr);
+  return h.transforms == first && w.transforms == first &&
+         (d.transforms == first || d.transforms == nullptr);
+}
+
+// Whether its `pack_planes` can gather too. That fetches whatever lies between two channels, which
+// in one plane of a cube is the other two.
+bool has_contiguous_planes(const Method& method) {
+  const Problem& problem = method.problem;
+  return has_planes(method) && has_contiguous_taps(problem) && problem.weight.c > 0 &&
+         problem.weight.c <= problem.h.filter * problem.taps();
 }
 
 const void* first_weight(const Problem& problem, const void* weight, Filters filters,
@@ -68,10 +73,13 @@ int64_t Packer::offset(int set, int panel, int first_channel) const {
 
 void Packer::pack(const void* weight, Filters filters, Range channels, float* target,
                   std::byte* scratch) const {
+  if (method_.lanes == Lanes::kSmallGroups) {
+    return gather_rounds(weight, filters, channels, target);
+  }
   if (method_.points() == 1) {
     return gather(weight, filters, channels, target);
   }
-  if (has_planes(method_) && filters.count == method_.panel_width()) {
+  if (has_contiguous_planes(method_) && filters.count == method_.panel_width()) {
     const Problem& problem = method_.problem;
     const Layout& layout = problem.weight;
     return method_.isa->pack_planes(
@@ -174,9 +182,37 @@ void Packer::gather_by_tap(const void* weight, Filters filters, Range channels,
   }
 }
 
+// Writes [tap][round][lane], as Lanes::kSmallGroups says. A lane's number is its channel's.
+void Packer::gather_rounds(const void* weight, Filters lanes, Range rounds, float* target) const {
+  const Problem& problem = method_.problem;
+  const Layout& layout = problem.weight;
+  const int width = method_.panel_width();
+  const int64_t pitch = rounds.count * width;
+  std::fill_n(target, problem.taps() * pitch, 0.0f);
+  const Extents taps = has_contiguous_taps(problem)
+                           ? Extents{{1, 1, 1, problem.taps()}}
+                           : Extents{{1, problem.d.filter, problem.h.filter, problem.w.filter}};
+  const Block block{layout.dtype, taps[3], 1, taps[3] > problem.w.filter ? 1 : layout.w, 0, pitch, 0};
+  for (int lane = 0; lane < lanes.count; ++lane) {
+    for (int round = 0; round < rounds.count; ++round) {
+      const int filter = lanes.first + (lane ^ (rounds.first + round));
+      const void* first =
+          first_weight(problem, weight, {filter, 1, 1}, {lane % problem.group_in_channels(), 1});
+      for_each_line(taps, [&](int, int t, int r) {
+        method_.isa->load(block, element_at(first, layout.dtype, layout.offset(0, t, r, 0)),
+                          target + taps.index(0, t, r, 0) * pitch + round * width + lane);
+      });
+    }
+  }
+}
+
 // From W outwards, each stage turns one axis of taps into a new leading axis of points.
 void Packer::transform(const float* chunk, int channels, float* target, int64_t point_step,
                        std::byte* scratch) const {
+  if (has_planes(method_)) {
+    return method_.isa->transform_planes({chunk, int64_t{channels} * method_.panel_width(), method_.problem.d.filter,
+                                          method_.axes[0].algorithm != nullptr, point_step}, target);
+  }
   const float* source = chunk;
   int points = 1;
   int64_t leading_taps = method_.problem.taps();
@@ -194,8 +230,8 @@ void Packer::transform(const float* chunk, int channels, float* target, int64_t 
           .column_step = floats,
           .row_step = points * step,
           .floats = floats,
-          .inner = {leading_taps, kWinogradTaps * floats, floats},
-          .outer = {points, leading_taps * kWinogradTaps * floats, step},
+          .inner = {leading_taps, along.axis.filter * floats, floats},
+          .outer = {points, leading_taps * along.axis.filter * floats, step},
       });
       source = result;
       points *= along.points;

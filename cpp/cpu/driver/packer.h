@@ -24,6 +24,7 @@ class Packer {
  private:
   void gather(const void* weight, Filters filters, Range channels, float* target) const;
   void gather_by_tap(const void* weight, Filters filters, Range channels, float* target) const;
+  void gather_rounds(const void* weight, Filters lanes, Range rounds, float* target) const;
   void transform(const float* chunk, int channels, float* target, int64_t point_step,
                  std::byte* scratch) const;
 

@@ -4,14 +4,17 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "cpu/driver/openmp.h"
+#include "cpu/driver/watch.h"
 
 namespace voxconv::cpu {
 namespace {
@@ -21,6 +24,7 @@ namespace {
 class Job {
  public:
   Job(int64_t items, int threads, const Work& work) : work_(work), ranges_(threads) {
+    std::fegetenv(&environment_);
     for (int thread = 0; thread < threads; ++thread) {
       ranges_[thread].next = items * thread / threads;
       ranges_[thread].end = items * (thread + 1) / threads;
@@ -31,9 +35,23 @@ class Job {
     for (size_t turn = 0; turn < ranges_.size(); ++turn) {
       Range& range = ranges_[(thread + turn) % ranges_.size()];
       for (int64_t item = range.next++; item < range.end; item = range.next++) {
+        if (Watch::is_cancelled()) {
+          return;
+        }
         work_(thread, item);
       }
     }
+  }
+
+  // A helper rounds and flushes denormals as the caller does, or bits would vary from run to run.
+  void help(int thread) {
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&environment_);
+    Watch* const outer = std::exchange(Watch::current(), watch_);
+    drain(thread);
+    Watch::current() = outer;
+    std::fesetenv(&own);
   }
 
   int joined = 0;  // These two count the pool's helpers, under its lock.
@@ -47,6 +65,8 @@ class Job {
 
   const Work& work_;
   std::vector<Range> ranges_;
+  std::fenv_t environment_;
+  Watch* watch_ = Watch::current();
 };
 
 // Its workers sleep between jobs.
@@ -86,7 +106,7 @@ class Pool {
       invitations_.pop_front();
       const int thread = ++job.joined;
       lock.unlock();
-      job.drain(thread);
+      job.help(thread);
       lock.lock();
       ++job.finished;
       helper_finished_.notify_all();
@@ -112,13 +132,13 @@ Pool* pool = [] {
 void parallel_for(int64_t items, int threads, bool on_openmp, const Work& work) {
   threads = static_cast<int>(std::clamp<int64_t>(items, 1, threads));
   if (threads == 1) {
-    for (int64_t item = 0; item < items; ++item) {
+    for (int64_t item = 0; item < items && !Watch::is_cancelled(); ++item) {
       work(0, item);
     }
     return;
   }
   Job job(items, threads, work);
-  if (!on_openmp || !run_on_openmp(threads, [&](int thread) { job.drain(thread); })) {
+  if (!on_openmp || !run_on_openmp(threads, [&](int thread) { job.help(thread); })) {
     pool->run(job, threads - 1);
   }
 }

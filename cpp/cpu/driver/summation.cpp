@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "cpu/driver/idle_points.h"
+#include "cpu/driver/watch.h"
 
 namespace voxconv::cpu {
 namespace {
@@ -53,6 +54,9 @@ struct Summation::Pass {
   int64_t point_step = 0;
   const int32_t* offsets = nullptr;
   int steps = 0;
+  int run = 1;
+  Range channels{};
+  std::span<const int32_t> only{};
   std::optional<BusyTiles> busy{};  // In depth. With several samples, they would not be one run.
 };
 
@@ -66,6 +70,9 @@ Summation::Summation(const Method& method, const std::vector<Source>& sources,
       reads_in_place_(filler_.only_copies() && Window(method_, largest.tile).fits_in_place()) {
   if (method.points() > 1 && interleaving.places() > 1) {
     throw std::invalid_argument("Winograd's sums cannot be interleaved");
+  }
+  if (method.fold != 0 && interleaving.places() > 1) {
+    throw std::invalid_argument("a panel cannot slide over phases");
   }
   int64_t steps = 0, panel_floats = 0;
   for (const Phase& phase : interleaving.phases) {
@@ -122,7 +129,7 @@ Extents Summation::sums_extents(const Tile& tile) const {
 }
 
 int Summation::window_pitch(int channels, int panels) const {
-  return method_.depthwise() ? method_.sums_pitch(panels)
+  return method_.by_lanes() ? method_.sums_pitch(panels)
                              : static_cast<int>(method_.padded(channels));
 }
 
@@ -136,7 +143,7 @@ Summation::Stage Summation::after_transform(const Stage& stage, int axis) const 
 }
 
 void Summation::sum(const Arrays& arrays, const float* packed, const Item& item, float* sums,
-                    Wanted* wanted, std::byte* scratch) const {
+                    int32_t* magnitudes, Wanted* wanted, std::byte* scratch) const {
   const Window window(method_, item.tile);
   Stage whole{window.extents(), sums_extents(item.tile), window_.in(scratch)};
   const Stage innermost = after_transform(after_transform(after_transform(whole, 0), 1), 2);
@@ -150,34 +157,45 @@ void Summation::sum(const Arrays& arrays, const float* packed, const Item& item,
   }
 
   Pass pass{scratch, wanted, panels.count, 0, sums_pitch * interleaving_.places(2)};
+  pass.only = item.only;
   if (method_.axes[0].algorithm != nullptr && item.tile.n.count == 1) {
     pass.busy = find_busy_tiles(method_.axes[0], window.axis(0), item.tile.z.count);
   }
   for_each_block(all_channels, method_.channels, [&](Range channels) {
+    if (Watch::is_cancelled()) {
+      return;
+    }
     if (channels.first == 0 || channels.count < method_.channels) {
       pass.input_pitch = window_pitch(channels.count, panels.count);
       index_window(window, innermost, channels.count, pass);
     }
     const Range inputs =
-        method_.depthwise()
+        method_.by_lanes()
             ? Range{panels.first * method_.panel_width(), method_.filters(item.set, panels).count}
             : Range{item.set * all_channels + channels.first, channels.count};
     if (reads_in_place_) {
       whole.inputs = window.in_place(arrays.operands, inputs.first);
-    } else {
+    } else if (channels.first == 0 || !method_.by_lanes()) {
       filler_.fill(method_, window, arrays, inputs, pass.input_pitch, window_.in(scratch), scratch);
     }
+    if (magnitudes != nullptr) {
+      const Rows voxels{window_.in(scratch), whole.input_extents.product(), channels.count,
+                        pass.input_pitch};
+      method_.isa->find_magnitudes(voxels, channels.first > 0, magnitudes);
+    }
+    pass.channels = channels;
     whole.accumulate = channels.first > 0;
     for (size_t index = 0; index < terms_.size(); ++index) {
       const Phase& phase = interleaving_.phases[index];
       const Term& term = terms_[index];
-      const int steps = method_.lanes == Lanes::kChannels
-                            ? ceil_div(channels.count, method_.chunk())
-                            : channels.count;
+      const int steps =
+          method_.steps_by_chunk() ? ceil_div(channels.count, method_.chunk()) : channels.count;
+      const bool has_runs = term.tap_step[2] * window.axis(2).tap_step == 1;
+      pass.run = has_runs ? term.packer.method().axes[2].taps : 1;
       pass.offsets = offsets_.in(scratch) + term.first_step;
       pass.steps = static_cast<int>(term.packer.method().taps() * steps);
-      find_weights(weight_of(phase, arrays.operands.weight), packed, item, channels, term, pass);
       whole.sums = sums + interleaving_.first_sum(phase.place, positions) * sums_pitch;
+      find_weights(weight_of(phase, arrays.operands.weight), packed, item, channels, term, pass);
       descend(pass, 0, whole);
     }
   });
@@ -214,12 +232,18 @@ void Summation::index_window(const Window& window, const Stage& innermost, int c
   for (int axis = 0; axis < 3; ++axis) {
     step[axis] = method_.axes[axis].transforms == nullptr ? window.axis(axis).output_step : 1;
   }
+  const auto line = static_cast<int>(innermost.sums_extents[3]);
+  const int32_t spacing = floats_to(0, 0, 0, step[2]);
   int32_t* corner = corners_.in(pass.scratch);
   for_each_line(innermost.sums_extents, [&](int n, int z, int p) {
-    for (int q = 0; q < innermost.sums_extents[3]; ++q) {
-      *corner++ = floats_to(n, z * step[0], p * step[1], q * step[2]);
+    const int32_t first = floats_to(n, z * step[0], p * step[1], 0);
+    for (int q = 0; q < line; ++q) {
+      corner[q] = first + q * spacing;
     }
+    corner += line;
   });
+  corner = corners_.in(pass.scratch);
+  std::ranges::transform(pass.only, corner, [&](int32_t position) { return corner[position]; });
 
   for (const Term& term : terms_) {
     const auto& axes = term.packer.method().axes;
@@ -229,7 +253,7 @@ void Summation::index_window(const Window& window, const Stage& innermost, int c
     };
     int32_t* offset = offsets_.in(pass.scratch) + term.first_step;
     for_each_block(channels, method_.chunk(), [&](Range chunk) {
-      const int steps = method_.lanes == Lanes::kChannels ? 1 : chunk.count;
+      const int steps = method_.steps_by_chunk() ? 1 : chunk.count;
       for_each_line(taps, [&](int, int t, int r) {
         for (int s = 0; s < taps[3]; ++s) {
           const int32_t tap = floats_to(0, slot(0, t), slot(1, r), slot(2, s));
@@ -302,11 +326,12 @@ void Summation::multiply(const Pass& pass, const Stage& stage) const {
   const float* weights = pass.weights + stage.point * pass.point_step;
   const float* next_point =
       stage.point + 1 < method_.points() ? weights + pass.point_step : pass.weights;
+  const int64_t positions = pass.only.empty() ? stage.sums_extents.product() : std::ssize(pass.only);
   for (int panel = 0; panel < pass.panels; ++panel) {
     method_.isa->multiply[static_cast<int>(method_.lanes)]({
-        .window = stage.inputs + (method_.depthwise() ? panel * width : 0),
+        .window = stage.inputs + (method_.by_lanes() ? panel * width : 0),
         .corners = corners_.in(pass.scratch),
-        .positions = static_cast<int>(stage.sums_extents.product()),
+        .positions = static_cast<int>(positions),
         .offsets = pass.offsets,
         .steps = pass.steps,
         .panel = weights + panel * pass.panel_step,
@@ -317,6 +342,11 @@ void Summation::multiply(const Pass& pass, const Stage& stage) const {
         .sums = stage.sums + panel * width,
         .pitch = pass.sums_pitch,
         .accumulate = stage.accumulate,
+        .channels = pass.channels.count,
+        .first_round = pass.channels.first,
+        .line = static_cast<int>(stage.sums_extents[3]),
+        .run = pass.run,
+        .fold = method_.fold,
     });
   }
 }

@@ -6,6 +6,8 @@
 // one point of an outer axis is live at once, so the bulk of the traffic stays in the L2 cache.
 #pragma once
 
+#include <span>
+
 #include "cpu/driver/fill.h"
 #include "cpu/driver/packer.h"
 #include "cpu/driver/phases.h"
@@ -17,6 +19,8 @@ struct Item {
   Tile tile;
   int set;
   Range panels;
+  // If there are any, a direct method sums only these of the tile's positions, one after another.
+  std::span<const int32_t> only{};
 };
 
 class Summation {
@@ -39,8 +43,9 @@ class Summation {
   // A tile's sums fill whole tiles of Winograd's, so they may have more positions than it does.
   Extents sums_extents(const Tile& tile) const;
 
-  // Without `packed`, each block of weights is packed where it is used.
-  void sum(const Arrays& arrays, const float* packed, const Item& item, float* sums, Wanted* wanted,
+  // Without `packed`, each block of weights is packed where it is used. `magnitudes` gets those of the
+  // window's voxels, unless it is null.
+  void sum(const Arrays& arrays, const float* packed, const Item& item, float* sums, int32_t* magnitudes, Wanted* wanted,
            std::byte* scratch) const;
 
  private:

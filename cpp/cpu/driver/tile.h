@@ -36,6 +36,15 @@ struct Extents : std::array<int64_t, 4> {
     return ((n * (*this)[1] + d) * (*this)[2] + h) * (*this)[3] + w;
   }
 
+  Extents coordinates(int64_t index) const {
+    Extents result;
+    for (int axis = 3; axis >= 0; --axis) {
+      result[axis] = index % (*this)[axis];
+      index /= (*this)[axis];
+    }
+    return result;
+  }
+
   Extents with(int axis, int64_t size) const {
     Extents result = *this;
     result[axis] = size;

@@ -26,15 +26,5 @@ __attribute__((flatten)) void finish(const Problem& problem, const Rows& given, 
   });
 }
 
-// `count` is whole vectors.
-bool all_finite(const float* values, int64_t count) {
-  Integers largest{};  // As integers, infinity and NaN lie above all that is finite.
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const auto bits = Integers(magnitude(get(values + i)));
-    largest = bits > largest ? bits : largest;
-  }
-  return sum_of_lanes(Vector(largest) * 0.0f) == 0;
-}
-
 }  // namespace
 }  // namespace voxconv::cpu

@@ -8,14 +8,41 @@ namespace voxconv::cpu {
 namespace {
 
 using WeightTransformer = Transformer<0, &Winograd::weight>;
+constexpr int kAxisTaps = WeightTransformer::kMatrix.columns;
 constexpr int kAxisPoints = WeightTransformer::kMatrix.rows;
-constexpr int kPlaneTaps = kWinogradTaps * kWinogradTaps;
+constexpr int kPlaneTaps = kAxisTaps * kAxisTaps;
 constexpr int kPlanePoints = kAxisPoints * kAxisPoints;
 
-// Calls write(point, its weights in a vector of filters).
-template <class Format, class Write>
-inline void transform_plane(const typename Format::Bits* first, int64_t filter_step, Write write) {
-  Vector taps[kPlaneTaps], rows[kWinogradTaps][kAxisPoints];
+// Calls write(point, its weights), for the taps that read(tap) gives.
+template <class Read, class Write>
+inline void transform_plane(Read read, Write write) {
+  Vector rows[kAxisTaps][kAxisPoints];
+  unrolled<kAxisTaps>([&](auto r) {
+    WeightTransformer::times([&](int s) { return read(r * kAxisTaps + s); },
+                             [&](int w, Vector values) { rows[r][w] = values; });
+  });
+  unrolled<kAxisPoints>([&](auto w) {
+    WeightTransformer::times([&](int r) { return rows[r][w]; },
+                             [&](int h, Vector values) { write(h * kAxisPoints + w, values); });
+  });
+}
+
+// The same for three planes, of which plane(t, write) transforms one.
+template <class Plane, class Write>
+inline void transform_cube(Plane plane, Write write) {
+  Vector planes[kAxisTaps][kPlanePoints];
+  for (int t = 0; t < kAxisTaps; ++t) {
+    plane(t, [&](int point, Vector values) { planes[t][point] = values; });
+  }
+  for (int point = 0; point < kPlanePoints; ++point) {
+    WeightTransformer::times([&](int t) { return planes[t][point]; },
+                             [&](int d, Vector values) { write(d * kPlanePoints + point, values); });
+  }
+}
+
+template <class Format>
+inline void read_plane(const typename Format::Bits* first, int64_t filter_step,
+                       Vector (&taps)[kPlaneTaps]) {
   unrolled<ceil_div(kPlaneTaps, kQuad)>([&](auto quad) {
     constexpr int kFirst = (quad + 1) * kQuad < kPlaneTaps ? quad * kQuad : kPlaneTaps - kQuad;
     transpose<Format>(first + kFirst, filter_step, [&](int i, Vector values) {
@@ -23,14 +50,6 @@ inline void transform_plane(const typename Format::Bits* first, int64_t filter_s
         taps[kFirst + i] = values;
       }
     });
-  });
-  unrolled<kWinogradTaps>([&](auto r) {
-    WeightTransformer::times([&](int s) { return taps[r * kWinogradTaps + s]; },
-                             [&](int w, Vector values) { rows[r][w] = values; });
-  });
-  unrolled<kAxisPoints>([&](auto w) {
-    WeightTransformer::times([&](int r) { return rows[r][w]; },
-                             [&](int h, Vector values) { write(h * kAxisPoints + w, values); });
   });
 }
 
@@ -72,21 +91,15 @@ __attribute__((flatten)) void pack_planes_as(const FilterPlanes job,
       const auto* taps = weight + filter * job.filter_step + channel * job.channel_step;
       const auto plane = [&](int t, auto write) {
         next.fetch_share_of_a_plane();
-        transform_plane<Format>(taps + t * kPlaneTaps, job.filter_step, write);
+        Vector read[kPlaneTaps];
+        read_plane<Format>(taps + t * kPlaneTaps, job.filter_step, read);
+        transform_plane([&](int tap) { return read[tap]; }, write);
       };
       const auto store = [&](int row, int point, Vector values) {
         put(panel + point * job.point_step + row * job.width + filter, values);
       };
       if constexpr (kTransformsDepth) {
-        Vector planes[kWinogradTaps][kPlanePoints];
-        for (int t = 0; t < kWinogradTaps; ++t) {
-          plane(t, [&](int point, Vector values) { planes[t][point] = values; });
-        }
-        for (int point = 0; point < kPlanePoints; ++point) {
-          WeightTransformer::times(
-              [&](int t) { return planes[t][point]; },
-              [&](int d, Vector values) { store(channel, d * kPlanePoints + point, values); });
-        }
+        transform_cube(plane, [&](int point, Vector values) { store(channel, point, values); });
       } else {
         // The rows are [chunk][tap][channel].
         const int chunk = channel - channel % kLineFloats;
@@ -106,6 +119,28 @@ void pack_planes(const FilterPlanes& job, const void* weight, float* panel) {
         job.transforms_depth ? pack_planes_as<Format, true> : pack_planes_as<Format, false>;
     pack(job, static_cast<const typename Format::Bits*>(weight), panel);
   });
+}
+
+__attribute__((flatten)) void transform_planes(const GatheredPlanes& given, float* panel) {
+  const GatheredPlanes job = given;
+  for (int64_t i = 0; i < job.floats; i += kLanes) {
+    const auto plane = [&](int t, auto write) {
+      const float* taps = job.taps + t * kPlaneTaps * job.floats + i;
+      transform_plane([&](int tap) { return get(taps + tap * job.floats); }, write);
+    };
+    const auto store_at = [&](int t) {
+      return [first = panel + t * job.floats + i, &job](int point, Vector values) {
+        put(first + point * job.point_step, values);
+      };
+    };
+    if (job.transforms_depth) {
+      transform_cube(plane, store_at(0));
+      continue;
+    }
+    for (int t = 0; t < job.planes; ++t) {
+      plane(t, store_at(t));
+    }
+  }
 }
 
 }  // namespace

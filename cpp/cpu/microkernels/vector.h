@@ -7,6 +7,8 @@
 
 #ifdef __F16C__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include <utility>
@@ -236,6 +238,28 @@ struct Float16 {
     unrolled<kLanes / 8>([&](auto part) {
       const auto eight = __m256(get<8>(reinterpret_cast<const float*>(&values) + 8 * part));
       put<8>(address + 8 * part, Halves(_mm256_cvtps_ph(eight, _MM_FROUND_TO_NEAREST_INT)));
+    });
+  }
+};
+#elif defined(__aarch64__)
+struct Float16 {
+  using Bits = uint16_t;
+
+  static float widen(uint16_t bits) { return __builtin_bit_cast(__fp16, bits); }
+  static uint16_t narrow(float value) { return __builtin_bit_cast(uint16_t, __fp16(value)); }
+  template <int kCount = kLanes>
+  static Floats<kCount> read(const uint16_t* address) {
+    Floats<kCount> values;
+    unrolled<kCount / kQuad>([&](auto part) {
+      const float16x4_t halves = vreinterpret_f16_u16(vld1_u16(address + kQuad * part));
+      put<kQuad>(reinterpret_cast<float*>(&values) + kQuad * part, vcvt_f32_f16(halves));
+    });
+    return values;
+  }
+  static void write(uint16_t* address, Vector values) {
+    unrolled<kLanes / kQuad>([&](auto part) {
+      const auto quad = get<kQuad>(reinterpret_cast<const float*>(&values) + kQuad * part);
+      vst1_u16(address + kQuad * part, vreinterpret_u16_f16(vcvt_f16_f32(quad)));
     });
   }
 };

@@ -29,10 +29,13 @@ class Recycler:
         self._peak = max(self._peak, in_use + nbytes)
         if fitting := [each for each in self._free() if len(each) == nbytes]:
             return fitting[0]
-        self._shrink_to(ROOM * max(self._peak, self._last_peak) - nbytes)
+        self.make_room(nbytes)
         storage = sys.modules["torch"].UntypedStorage(nbytes, device="cpu")
         prefer_huge_pages(storage.data_ptr(), nbytes)
         return self._storages.setdefault(storage.data_ptr(), storage)
+
+    def make_room(self, nbytes: int) -> None:
+        self._shrink_to(ROOM * max(self._peak, self._last_peak) - nbytes)
 
     def forget(self, tensor: Any) -> None:
         """For memory that others get to see."""
@@ -72,3 +75,9 @@ def recycled(nbytes: int) -> Any:
         return None
     torch = sys.modules["torch"]
     return torch.empty(0, dtype=torch.uint8, device="cpu").set_(own.take(nbytes))
+
+
+def make_room(nbytes: int) -> None:
+    """For memory that PyTorch is about to allocate."""
+    if nbytes >= MIN_BYTES and (own := recycler.get()) is not None:
+        own.make_room(nbytes)

@@ -101,6 +101,7 @@ class Conv(NamedTuple):
     fast_math: bool = False
     filters: Filters = Filters()
     float16_sums: bool = False  # Whether short chains of products may be summed so.
+    winograd: bool = True  # Whether a kernel may do other than sum the products themselves.
 
     @property
     def input(self) -> Tensor:

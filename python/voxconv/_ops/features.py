@@ -10,8 +10,9 @@ from voxconv._ops.norm import Norm, Normalization, Statistics
 Op: TypeAlias = Conv | Norm | Statistics
 Features = frozenset[str]
 
-# Every kernel takes these. The last two only permit, so they may be ignored.
-_BASIC = {"sources", "weight", "destination", "fast_math", "float16_sums"}
+# Every kernel takes these. The last three only permit, so a kernel that has no use for them
+# can ignore them.
+_BASIC = {"sources", "weight", "destination", "fast_math", "float16_sums", "winograd"}
 _BASIC |= {"input", "filter", "stride", "dilation", "lo", "hi", "eps"}
 
 

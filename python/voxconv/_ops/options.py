@@ -36,6 +36,7 @@ class Options(NamedTuple):
     out_dtype: str | None
     fast_math: bool
     accumulate: str
+    winograd: bool
     # The memory order of a fresh NCDHW result. None leaves it to the input's and the weight's.
     result_channels_last: bool | None
     upsample: tuple[int, ...]
@@ -77,6 +78,7 @@ class Keywords(NamedTuple):
     convolves: bool = True
     trilinear: bool = False  # Only voxconv.torch gives this.
     accumulate: str = "float32"
+    winograd: bool = True
 
     @property
     def name(self) -> str:
@@ -102,6 +104,7 @@ class Keywords(NamedTuple):
             out_dtype=None if self.out_dtype is None else dtype_name(self.out_dtype),
             fast_math=flag("fast_math", self.fast_math),
             accumulate=one_of("accumulate", self.accumulate, ACCUMULATORS),
+            winograd=flag("winograd", self.winograd),
             result_channels_last=self.result_channels_last,
             upsample=_factors(self.upsample),
             transposed=flag("transposed", self.transposed),

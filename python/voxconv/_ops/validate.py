@@ -61,6 +61,7 @@ def validate(
         fast_math=options.fast_math,
         filters=filters,
         float16_sums=options.accumulate == weight.dtype == "float16",
+        winograd=options.winograd,
     )
     return op, result
 

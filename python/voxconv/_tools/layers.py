@@ -91,7 +91,7 @@ class Layer(NamedTuple):
 
 @functools.cache
 def layers(collection: str = "layers") -> dict[str, Layer]:
-    """The plain convolutions, or with "blocks", what lies around those."""
+    """The first set of convolutions; "kinds", a second; or "blocks", what lies around them."""
     text = resources.files(__package__).joinpath(f"{collection}.json").read_text("utf-8")
     rows = json.loads(text)
     return {

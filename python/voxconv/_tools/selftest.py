@@ -93,11 +93,10 @@ def _calls(dtype: str, tile: tuple[int, ...]) -> Iterator[Arguments]:
     rows, columns, depth = tile or (144, 32, 32)
     channels, filters, extents = depth + 8, columns + 8, (2, 3, rows // 12 + 1)
     taps, make = (2, 1, 2) if tile else (3, 3, 3), specs(dtype)
-    for is_fused, is_depthwise, is_inexact, out_dtype in itertools.product(
-        (True, False), (False, True), (False, True), (dtype, "float32")
+    for is_fused, groups, is_inexact, out_dtype in itertools.product(
+        (True, False), (1, channels, channels // 4), (False, True), (dtype, "float32")
     ):
-        groups = channels if is_depthwise else 1
-        outputs = channels if is_depthwise else filters
+        outputs = channels if groups > 1 else filters
         arguments = {
             "input": make((2, channels, *extents)),
             "weight": make((outputs, channels // groups, *taps)),

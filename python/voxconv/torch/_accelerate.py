@@ -32,6 +32,7 @@ def accelerate(
     tune: bool | None = None,
     fuse: bool = True,
     accumulate: str = "float32",
+    winograd: bool = True,
 ) -> Model:
     """Makes the convolutions of `model`, and the blocks around them, run on voxconv, in place.
 
@@ -42,7 +43,7 @@ def accelerate(
         backend: As for `voxconv.conv3d`. The default follows the tensors' device. With a name,
             even the blocks that are too small to gain by it are fused.
         fast_math: As for `voxconv.conv3d`. On CUDA it is also on wherever PyTorch may use TF32.
-        accumulate: As for `voxconv.conv3d`.
+        accumulate, winograd: As for `voxconv.conv3d`.
         tune: On each new shape, times our best kernels against PyTorch's convolution, and keeps the
             fastest. The default does so on a GPU, and not on the CPU.
         fuse: If false, each `nn.Conv3d` runs by itself, and nothing else changes.
@@ -53,7 +54,8 @@ def accelerate(
     modules = modules_of(model)
     tune = None if tune is None else flag("tune", tune)
     accumulate = one_of("accumulate", accumulate, ACCUMULATORS)
-    settings = Settings(backend, flag("fast_math", fast_math), tune, accumulate)
+    fast_math, winograd = flag("fast_math", fast_math), flag("winograd", winograd)
+    settings = Settings(backend, fast_math, tune, accumulate, winograd)
     fuse = flag("fuse", fuse)
     if backend is not None:
         find_backend(backend, None).describe()

@@ -32,14 +32,14 @@ class Settings(NamedTuple):
     fast_math: bool
     tune: bool | None
     accumulate: str = "float32"
+    winograd: bool = True
 
     def applied_to(self, keywords: Keywords, input: Any) -> Keywords:
         if not keywords.convolves:
             return keywords._replace(backend=self.backend)
         fast_math = self.fast_math or allows_tf32(input)
-        return keywords._replace(
-            backend=self.backend, fast_math=fast_math, accumulate=self.accumulate
-        )
+        precision: Any = {"accumulate": self.accumulate, "winograd": self.winograd}
+        return keywords._replace(backend=self.backend, fast_math=fast_math, **precision)
 
 
 class Choice(NamedTuple):
@@ -105,7 +105,8 @@ def choose(
             each: functools.partial(dispatch, keywords._replace(kernel=each), given)
             for each in candidates[:TUNED_KERNELS]
         }
-        contenders[rival] = (lambda: route(given, _addresses(given))) if route else original
+        if keywords.winograd:  # PyTorch's convolution may be one of those.
+            contenders[rival] = (lambda: route(given, _addresses(given))) if route else original
         # Nothing can be timed during a capture, but the next call may be outside it.
         is_final = (name := tuned_kernel(backend, call, contenders)) is not None
     if name is None:

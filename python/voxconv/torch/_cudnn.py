@@ -24,8 +24,11 @@ WIDE = 64  # Channels of a group, in and out.
 def has_route(backend: Backend, call: Call) -> bool:
     """The passes work in place on the staged input, so the back end must not copy that."""
     in_place = backend.reads_cuda_arrays == (call.ordinal is not None)
-    is_volume = len(call.result.shape) == 5 and isinstance(call.op, Conv)
-    return isinstance(backend, GpuBackend) and in_place and is_volume and not call.is_empty
+    # cuDNN may choose Winograd's algorithms, or FFTs.
+    is_allowed = isinstance(call.op, Conv) and call.op.winograd and not call.is_empty
+    return (
+        isinstance(backend, GpuBackend) and in_place and is_allowed and len(call.result.shape) == 5
+    )
 
 
 def rule_takes_cudnn(keywords: Keywords, given: Operands[Any]) -> bool:
@@ -35,7 +38,8 @@ def rule_takes_cudnn(keywords: Keywords, given: Operands[Any]) -> bool:
     is bound by its products shows. They win it back where they fold an upsampling into the filter,
     and where cuDNN may not use tensor cores.
     """
-    if not keywords.convolves or keywords.transposed or keywords.upsample not in (1, (1, 1, 1)):
+    is_expanded = keywords.transposed or keywords.upsample not in (1, (1, 1, 1))
+    if not keywords.convolves or is_expanded or not keywords.winograd:
         return False
     assert given.weight is not None
     filters, channels, *taps = given.weight.shape

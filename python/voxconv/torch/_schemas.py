@@ -29,7 +29,7 @@ SCHEMAS = {
         "str norm_kinds, int[] norm_scaled, int[] norm_shifted, int[] norm_groups, "
         "int[] norm_per_frame, float[] norm_eps, str norm_activations, float[] norm_slopes, "
         f"int[] upsample, bool transposed, int[] output_padding, {_HOW}, "
-        'str accumulate="float32") -> Tensor'
+        'str accumulate="float32", bool winograd=True) -> Tensor'
     ),
     "norm": (
         "(Tensor input, Tensor? scale, Tensor? shift, Tensor? residual, str kind, int groups, "
@@ -50,7 +50,7 @@ def operator_for(options: Options) -> str:
         return "norm"
     is_plain = len(options.norms) == 1 and options.norms[0].measure is None
     is_plain = is_plain and max(options.upsample) == 1 and not options.transposed
-    is_plain = is_plain and options.accumulate == "float32"
+    is_plain = is_plain and options.accumulate == "float32" and options.winograd
     return "conv3d" if is_plain else "conv3d_block"
 
 
@@ -72,6 +72,7 @@ def operator_arguments(
         "out_dtype": options.out_dtype and getattr(torch, options.out_dtype),
         "fast_math": options.fast_math,
         "accumulate": options.accumulate,
+        "winograd": options.winograd,
         "upsample": list(options.upsample),
         "transposed": options.transposed,
         "output_padding": list(options.output_padding),

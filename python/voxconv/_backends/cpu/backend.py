@@ -4,7 +4,6 @@ import functools
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from voxconv._arrays import Tensor, host_array
 from voxconv._backends.base import (
     Addresses,
     Backend,
@@ -16,6 +15,7 @@ from voxconv._backends.base import (
 )
 from voxconv._backends.cpu.blocking import choose_blocking
 from voxconv._backends.cpu.methods import Method, explain, method_names, ranked_methods
+from voxconv._backends.cpu.packed import packed_weight
 from voxconv._backends.cpu.patching import choose_patching
 from voxconv._backends.cpu.peaks import measured_peaks
 from voxconv._backends.cpu.threads import num_threads
@@ -33,6 +33,7 @@ FEATURES = features(
     "normed_slope alpha bias residual relu leaky_relu slope silu gelu gelu_tanh"
 )
 WINOGRAD_FEATURES = FEATURES - features("spacing")  # It would multiply the inserted zeros.
+PLAIN_FEATURES = FEATURES - features("upsample spacing transposed folds interleaves")
 NORM_FEATURES = features(
     "rms l2 layer group groups per_frame mean factor scale shift residual "
     "relu leaky_relu slope silu gelu gelu_tanh"
@@ -47,8 +48,9 @@ def instruction_sets() -> list["InstructionSet"]:
 
 @functools.cache
 def _kernels() -> dict[str, Features]:
+    own = {"small_groups": PLAIN_FEATURES}
     return {
-        f"{name}_{isa.name}": WINOGRAD_FEATURES if name.startswith("winograd") else FEATURES
+        f"{name}_{isa.name}": WINOGRAD_FEATURES if "winograd" in name else own.get(name, FEATURES)
         for isa in instruction_sets()
         for name in method_names()
     }
@@ -60,10 +62,11 @@ def _passes(kind: str) -> dict[str, "InstructionSet"]:
 
 
 def _best_first(op: Conv) -> list["InstructionSet"]:
-    """Filters that fill half of an AVX-512 vector are faster on AVX2, with its smaller sums."""
+    """Filters that fill half an AVX-512 vector are faster on AVX2, unless channels fill the rest."""
     widest, *others = sets = instruction_sets()
     is_half_empty = widest.lanes >= max(16, 2 * op.group_out_channels)
-    if is_half_empty and ranked_methods(op, widest)[0].lanes == "filters":
+    best = ranked_methods(op, widest)[0]
+    if is_half_empty and best.lanes == "filters" and best.fold < 2:
         return [others[0], widest, *others[1:]]
     return sets
 
@@ -95,6 +98,8 @@ class CpuBackend(Backend):
         return {name: settings for name, settings in named.items() if name in offered}
 
     def refusal(self, op: Conv, candidate: str, target: int) -> str:
+        if candidate.startswith("winograd") and not op.winograd:
+            return "winograd=False rules it out"
         return "its algorithm is for other shapes, or needs fast_math"
 
     def step(self, op: Conv, settings: tuple["InstructionSet", Method], target: int) -> Step:
@@ -144,11 +149,7 @@ class CpuBackend(Backend):
             if not isinstance(op, Conv):
                 kernel.run(detail, addresses, framework.has_openmp)
                 continue
-            packed = snapshot.packed.get(detail) if snapshot else None
-            if snapshot and not packed:
-                packed = host_array(Tensor.packed((kernel.packed_floats,), "float32"))
-                kernel.pack(addresses["weight"] + op.weight.offset, packed.address)
-                snapshot.packed[detail] = packed
+            packed = snapshot and packed_weight(snapshot, detail, kernel, op, addresses["weight"])
             kernel.run(addresses, packed.address if packed else 0, framework.has_openmp)
         del temporaries
 

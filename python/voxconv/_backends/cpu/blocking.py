@@ -16,10 +16,12 @@ MAX_TILE_FLOATS = 2 << 20
 # or for packing it.
 ROWS_FOR_FETCHING, ROWS_FOR_PACKING = 72, 288
 ROWS_FOR_THREADS = 24  # Below this, threads rather share out filters than positions.
-EVEN_STRIP = 16  # A panel of one vector is fastest on lines of whole strips: see multiply.h.
 
 MAX_FILTERS = 512  # That share one window.
 MAX_SUMS = 1024  # Of one position, in all its phases.
+# Where each lane has its own channel, more channels share nothing, and only make the tile smaller.
+# That counts once the filter is so large that the tile's border outweighs whole runs of memory.
+LANE_CHANNELS, MAX_TAPS_FOR_ALL_LANES = 32, 9
 MAX_REPACKS = 2  # Packing a block this often, in cache, costs less than storing them all.
 
 MULTIPLY_ADDS_PER_THREAD = 1 << 20  # Less work than this does not pay for waking a thread.
@@ -53,6 +55,8 @@ def choose_blocking(form: Form, isa: "InstructionSet", method: Method, threads: 
         # With a single panel, transforming a large window again for each would cost more.
         least = 1 if method.rows(op.extents) <= FEW_ROWS else 2
         most_panels = min(most_panels, max(BLOCK_WEIGHT_FLOATS // block_floats, least))
+    if method.lanes.endswith("groups") and op.taps > MAX_TAPS_FOR_ALL_LANES:
+        most_panels = max(LANE_CHANNELS // width, 1)
     panels = even_share(all_panels, most_panels)
 
     def tiles() -> int:
@@ -70,12 +74,16 @@ def choose_blocking(form: Form, isa: "InstructionSet", method: Method, threads: 
         return items >= threads * ITEMS_PER_THREAD or items % threads == 0
 
     tile = largest_box(op, fits, steps)
+    # A panel of one vector is fastest on lines of whole strips: see multiply.h.
     has_even_strips = method.lanes == "filters" and method.vectors == steps[3] == 1
-    if has_even_strips and EVEN_STRIP <= tile[3] < op.extents[3]:
-        tile = largest_box(op, fits, steps := (*steps[:3], EVEN_STRIP))
+    if has_even_strips and isa.strip <= tile[3] < op.extents[3]:
+        tile = largest_box(op, fits, steps := (*steps[:3], isa.strip))
     while not is_balanced():
         smaller = shrink_box(tile, op, steps)
-        if smaller and (panels == 1 or (can_pack and method.rows(tile) > ROWS_FOR_THREADS)):
+        # Unless the weight is packed whole, each tile packs it again.
+        is_cheap = can_pack or method.rows(tile) > FEW_ROWS or tiles() * sets * all_panels < threads
+        is_large = can_pack and method.rows(tile) > ROWS_FOR_THREADS
+        if smaller and (is_large or (panels == 1 and is_cheap)):
             tile = smaller
         elif panels > 1:
             panels = even_share(all_panels, panels - 1)
@@ -86,7 +94,7 @@ def choose_blocking(form: Form, isa: "InstructionSet", method: Method, threads: 
 
 def _tile_floats(form: Form, method: Method, tile: tuple[int, ...], pitch: int) -> int:
     """The window and the sums, and each again after each axis's transform."""
-    channels, axes = pitch if method.lanes == "groups" else method.channels, form.op.axes
+    channels, axes = pitch if method.lanes.endswith("groups") else method.channels, form.op.axes
     inputs, sums = list(tile), list(tile)
     for index, (axis, doubled) in enumerate(zip(axes, method.doubled, strict=True), 1):
         inputs[index] = ceil_div(tile[index], 2) + 2 if doubled else axis.span(tile[index])

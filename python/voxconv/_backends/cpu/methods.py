@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from voxconv._arrays import ceil_div, round_up
 from voxconv._backends.cpu.forms import Form, interleaved, whole
 from voxconv._ops import Axis, Conv
+from voxconv._ops.conv import Filters
 from voxconv._ops.tiling import even_share
 
 if TYPE_CHECKING:
@@ -19,11 +20,16 @@ if TYPE_CHECKING:
 
 DIRECT = (1, 1, 1)
 WINOGRAD_TILES = [tile for tile in itertools.product((1, 2, 4), repeat=3) if tile != DIRECT]
-DIRECT_NAMES = {"filters": "implicit_gemm", "channels": "few_filters", "groups": "depthwise"}
+DIRECT_NAMES = {
+    "filters": "implicit_gemm",
+    "channels": "few_filters",
+    "groups": "depthwise",
+    "small groups": "small_groups",
+}
 CHUNK = 16  # Channels in a cache line.
 
 # Taps times channels that are summed in registers. Up to 1,024, the exact Winograd algorithms keep
-# the numerical contract's integers, which they scale by eighths, within float32's 24 bits.
+# the numerical contract's integers, and their eighths, within float32's 24 bits.
 MAX_PRODUCTS = 864
 MAX_CHANNELS = 256  # A strip of these stays in the L1 cache.
 MAX_CHANNELS_BY_BLOCK = 64
@@ -31,6 +37,11 @@ MAX_PACKED_FLOATS = 5 << 20  # A weight that takes more is packed block by block
 BLOCK_WEIGHT_FLOATS = 384 << 10  # What an item then packs at a time.
 FEW_ROWS = 144  # GEMMs of so few do not pay for taking a packed weight out of the cache and back.
 MAX_DOT_FILTERS = 16
+# Of fewer, the largest is so often near zero that the screen has much of the layer redone.
+MIN_SCREENED_CHANNELS = 3
+MIN_SLIDE = 8  # Outputs along W.
+FOLDED_STEPS = {1: 1, 2: 0.7, 4: 0.55}  # Shuffling the weights takes back part of the gain.
+LOAD_SLOWDOWN = 1.25  # Of a panel of one vector that loads an input for each product.
 
 
 class Method(NamedTuple):
@@ -41,6 +52,7 @@ class Method(NamedTuple):
     channels: int
     vectors: int
     doubled: tuple[bool, ...] = (False, False, False)
+    fold: int = 0
 
     @property
     def name(self) -> str:
@@ -63,17 +75,23 @@ class Method(NamedTuple):
     def points(self, op: Conv) -> list[int]:
         """Along each axis, the products for one tile. At 1 output, they are the taps."""
         tiles = zip(op.axes, self.winograd, self.doubled, strict=True)
-        return [a.filter if m == 1 or doubled else a.reach(m) for a, m, doubled in tiles]
+        return [
+            a.filter if m == 1 or doubled else a.reach(m) + (a.filter == 5)
+            for a, m, doubled in tiles
+        ]
 
     def weights(self, form: Form) -> int:
         """The packed ones of one filter and channel."""
         return form.taps if self.winograd == DIRECT else math.prod(self.points(form.op))
 
     def panel_width(self, isa: "InstructionSet") -> int:
+        if self.lanes == "small groups":
+            return isa.lanes
         return self.vectors * (1 if self.lanes == "channels" else isa.lanes)
 
     def set_size(self, op: Conv) -> int:
-        return op.groups if self.lanes == "groups" else op.group_out_channels
+        sizes = {"groups": op.groups, "small groups": op.out_channels}
+        return sizes.get(self.lanes, op.group_out_channels)
 
     def sets(self, op: Conv) -> int:
         return op.out_channels // self.set_size(op)
@@ -93,19 +111,24 @@ def _winograd_name(tile: tuple[int, ...]) -> str:
 @functools.lru_cache(maxsize=32)  # Tuning plans one op again for each kernel.
 def ranked_methods(op: Conv, isa: "InstructionSet") -> list[Method]:
     """Every method that can run the problem, the likely fastest first."""
-    return sorted(_methods(op, isa), key=lambda method: _cycles(method.form(op), isa, method))
+    methods = (each._replace(fold=_fold(op, isa, each)) for each in _methods(op, isa))
+    return sorted(methods, key=lambda method: _cycles(method.form(op), isa, method))
 
 
 def explain(op: Conv, isa: "InstructionSet", method: Method) -> str:
     """Why the first of `ranked_methods` is the first."""
     if method.lanes == "groups":
         return f"each filter has one channel, so a vector holds {isa.lanes} groups"
+    if method.lanes == "small groups":
+        return f"a vector holds {isa.lanes // op.group_in_channels} whole groups"
     if method.lanes == "channels":
         return f"{op.group_out_channels} filters would leave most of a vector empty"
     if (form := method.form(op)).places > 1:
         return f"its {form.places} phases share a window, and have {form.taps} taps between them"
     if method.winograd == DIRECT:
-        fits = any(len(_tiles(axis, op.fast_math)) > 1 for axis in op.axes)
+        if not op.winograd:
+            return "Winograd was ruled out"
+        fits = any(len(_tiles(op, axis)) > 1 for axis in op.axes)
         return f"Winograd {'would cost more than it saves' if fits else 'fits none of the axes'}"
     outputs = math.prod(method.winograd)
     products = math.prod(method.points(op))
@@ -117,12 +140,16 @@ def _methods(op: Conv, isa: "InstructionSet") -> Iterator[Method]:
     direct = _block_channels(channels, interleaved(op).most_taps, MAX_CHANNELS)
     if channels == 1 and op.groups > 1:
         yield Method("groups", DIRECT, 1, _panel_vectors(ceil_div(op.groups, isa.lanes), isa))
+    is_plain = op.filters == Filters() and not op.is_expanded
+    if is_plain and op.groups > 1 and filters == channels > 1 and isa.lanes % channels == 0:
+        rounds = min(channels, isa.max_vectors)
+        yield Method("small groups", DIRECT, rounds, rounds)
     if filters <= MAX_DOT_FILTERS:
         block = min(channels, round_up(direct, CHUNK))
         yield Method("channels", DIRECT, block, even_share(filters, isa.max_vectors))
     vectors = _panel_vectors(ceil_div(filters, isa.lanes), isa)
     yield Method("filters", DIRECT, direct, vectors)
-    for tile in itertools.product(*(_tiles(axis, op.fast_math) for axis in op.axes)):
+    for tile in itertools.product(*(_tiles(op, axis) for axis in op.axes)):
         if tile != DIRECT and (taps := _taps_left(op, tile)) <= MAX_PRODUCTS // CHUNK:
             doubled = tuple(
                 m == 2 and _is_doubled(op, a) for a, m in zip(op.axes, tile, strict=True)
@@ -133,16 +160,31 @@ def _methods(op: Conv, isa: "InstructionSet") -> Iterator[Method]:
             yield method._replace(channels=_block_channels(channels, taps, most))
 
 
+def _fold(op: Conv, isa: "InstructionSet", method: Method) -> int:
+    """With one channel, the general kernel has runs of its own."""
+    width, channels = op.axes[2], op.group_in_channels
+    is_dense = width.filter in (3, 5) and width.stride == width.dilation == 1
+    is_direct = method.winograd[2] == 1 and not op.is_expanded and width.output >= MIN_SLIDE
+    if not (method.lanes == "filters" and is_dense and is_direct and channels > 1):
+        return 0
+    even = math.gcd(method.channels, channels, 4)
+    fitting = (n for n in (4, 2, 1) if n <= even and n * op.group_out_channels <= isa.lanes)
+    return next(fitting, 0)
+
+
 def _is_doubled(op: Conv, axis: Axis) -> bool:
     """Whether each element of the padded axis is one of a pair of copies."""
     in_pairs = axis.upsample == 2 and axis.padding_mode != "reflect" and not op.history
-    return in_pairs and axis.stride == 1
+    return in_pairs and (axis.filter, axis.stride) == (3, 1)
 
 
-def _tiles(axis: Axis, fast_math: bool) -> tuple[int, ...]:
-    if axis.filter != 3 or axis.dilation > 1 or axis.stride > 2:
+def _tiles(op: Conv, axis: Axis) -> tuple[int, ...]:
+    """As cpp/cpu/winograd.h has algorithms for."""
+    if not op.winograd or axis.dilation > 1:
         return (1,)
-    return (1, 2, 4) if fast_math and axis.stride == 1 else (1, 2)
+    if (axis.filter, axis.stride) == (3, 1) and op.fast_math:
+        return 1, 2, 4
+    return (1, 2) if (axis.filter, axis.stride) in ((3, 1), (3, 2), (5, 1)) else (1,)
 
 
 def _taps_left(op: Conv, winograd: tuple[int, ...]) -> int:
@@ -168,18 +210,24 @@ def _idle_points(axis: Axis) -> int:
     """Those that cpp/cpu/driver/idle_points.h skips, at stride 1 with 2 outputs a tile."""
     repeats, is_odd = axis.padding_mode == "replicate", axis.output % 2
     at_end = is_odd * (1 + (repeats and axis.hi > 0))
-    return min(2 * (repeats and axis.lo > 1) + at_end, 3) if axis.stride == 1 else 0
+    return (
+        min(2 * (repeats and axis.lo > 1) + at_end, 3)
+        if (axis.filter, axis.stride) == (3, 1)
+        else 0
+    )
 
 
 def _cycles(form: Form, isa: "InstructionSet", method: Method) -> float:
     op, costs = form.op, isa.costs
     channels, points = op.group_in_channels, method.points(op)
     blocks = ceil_div(channels, method.channels)
-    stores = blocks * len(form.phases)
+    stores: float = blocks * len(form.phases)
     vectors = method.sets(op) * method.panels_per_set(op, isa) * method.vectors
+    if method.lanes == "small groups":
+        return op.positions * vectors * blocks * (op.taps * costs.multiply_add + costs.stored_sum)
     if method.lanes == "channels":
-        steps = form.taps * ceil_div(channels, isa.lanes)
-        return op.positions * vectors * (steps * costs.multiply_add + stores * costs.lane_sum)
+        dots = form.taps * ceil_div(channels, isa.lanes)
+        return op.positions * vectors * (dots * costs.multiply_add + stores * costs.lane_sum)
 
     # The voxels of the input and of the sums, as one axis after another is transformed.
     inputs = [
@@ -188,6 +236,10 @@ def _cycles(form: Form, isa: "InstructionSet", method: Method) -> float:
     ]
     sums = [axis.output for axis in op.axes]
     cycles = 0.0
+    if method.winograd != DIRECT:  # The screen measures the input.
+        cycles += math.prod(inputs) * op.groups * ceil_div(channels, isa.lanes) * costs.stored_sum
+    if method.winograd != DIRECT and channels < MIN_SCREENED_CHANNELS:
+        cycles += math.prod(sums) * vectors * op.taps * channels * costs.multiply_add
     for index, (axis, outputs) in enumerate(zip(op.axes, method.winograd, strict=True)):
         if outputs > 1:
             inputs[index] = sums[index] = ceil_div(axis.output, outputs) * points[index]
@@ -197,7 +249,13 @@ def _cycles(form: Form, isa: "InstructionSet", method: Method) -> float:
             in_vectors = ceil_div(channels, isa.lanes) if index == 2 else channels / isa.lanes
             cycles += math.prod(inputs) * op.groups * in_vectors * costs.input_point
             cycles += math.prod(sums) * vectors * blocks * costs.output_point
-    steps = channels * (form.taps if method.winograd == DIRECT else _taps_left(op, method.winograd))
+    steps: float = channels * (
+        form.taps if method.winograd == DIRECT else _taps_left(op, method.winograd)
+    )
+    if method.fold:
+        steps, stores = steps * FOLDED_STEPS[method.fold], stores * method.fold
+    elif method.vectors == 1 and method.lanes == "filters" and channels > 1:
+        steps *= LOAD_SLOWDOWN
     cycles += math.prod(sums) * vectors * (steps * costs.multiply_add + stores * costs.stored_sum)
     weights = op.out_channels * channels * method.weights(form) / isa.lanes
     return op.batch * cycles + weights * costs.weight_point

@@ -28,10 +28,15 @@ class Job:
     activation: Activation = None
     fast_math: bool = False
     accumulate: str = "float32"
+    winograd: bool = True
 
     @property
     def precision(self) -> dict[str, Any]:
-        return {"fast_math": self.fast_math, "accumulate": self.accumulate}
+        return {
+            "fast_math": self.fast_math,
+            "accumulate": self.accumulate,
+            "winograd": self.winograd,
+        }
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -4,11 +4,10 @@ import collections
 import copy
 import ctypes
 import functools
-import itertools
 import multiprocessing
 import re
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -26,21 +25,47 @@ from voxconv._tools.bench.timing import time_in_turns
 MAX_DISTANCES = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 MAX_FAST_MATH_DISTANCE = 2e-2
 M_MMAP_THRESHOLD = -3
+POLL_SECONDS = 0.5
+
+_passes: Any = None  # In a process that times a model, the count that its parent shows.
 
 
 def measure_model(name: str, job: Job, runs: int, progress: Callable[[float], None]) -> Result:
-    """The job's layer plays no part. `progress` is told what share of the work is done."""
+    """The job's layer plays no part. `progress` is told what share of the work is done.
+
+    Each measurement has a process of its own. The heap that another model has left changes both
+    how much memory the next one takes, and how long PyTorch waits for pages.
+    """
+    recipe, spawn, threads = MODELS[name], multiprocessing.get_context("spawn"), num_threads()
+    passes = spawn.Value("i", 0)
+    with ProcessPoolExecutor(1, spawn, _start, (threads, passes), max_tasks_per_child=1) as pool:
+        timing = pool.submit(_timed, name, recipe, job, runs)
+        while not wait([timing], POLL_SECONDS).done:
+            progress(passes.value / (2 * runs + 10))
+        result = timing.result()
+        for key in result.timings:
+            result.peak_bytes[key] = pool.submit(_peak_bytes, recipe, job, key == OURS).result()
+    if peaks := [f"{size / 2**20:,.0f} MiB with {key}" for key, size in result.peak_bytes.items()]:
+        result.notes.append(f"peak memory beyond the model: {', '.join(peaks)}")
+    return result
+
+
+def _start(threads: int, passes: Any) -> None:
+    global _passes
+    _passes = passes
+    voxconv.set_num_threads(threads)
+
+
+def _timed(name: str, recipe: Model, job: Job, runs: int) -> Result:
     from voxconv._tools.bench.baselines import at_its_best
 
-    recipe = MODELS[name]
     model, x = _build(recipe, job)
     result = Result(f"{name} {'x'.join(map(str, x.shape))}", "accelerate")
     models = {OURS: _accelerated(copy.deepcopy(model), job), "pytorch": model}
     contenders = {key: functools.partial(recipe.run, each, x) for key, each in models.items()}
-    passes = itertools.count(3)
 
     def stopwatch(function: Callable[[], object]) -> float:
-        progress(next(passes) / (2 * runs + 10))
+        _passes.value += 1
         return (events or wall_clock)(function)
 
     with at_its_best(job.fast_math, num_threads()):
@@ -55,15 +80,6 @@ def measure_model(name: str, job: Job, runs: int, progress: Callable[[float], No
         result.timings = time_in_turns(contenders, runs, stopwatch)
         result.shares = _shares_of_time(recipe, _accelerated(models[OURS], job), x)
         result.notes += [_routes(models[OURS])] if x.is_cuda else []
-
-    # Each in a process of its own, in which no memory is left over from an earlier run.
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        for key in contenders:
-            task = pool.submit(_peak_bytes, recipe, job, key == OURS, num_threads())
-            result.peak_bytes[key] = task.result()
-    peaks = (f"{size / 2**20:,.0f} MiB with {key}" for key, size in result.peak_bytes.items())
-    result.notes.append(f"peak memory beyond the model: {', '.join(peaks)}")
     return result
 
 
@@ -114,15 +130,14 @@ def _routes(model: Any) -> str:
     return f"{calls:,} blocks went through cuDNN, in {1e3 * seconds:,.1f} ms"
 
 
-def _peak_bytes(recipe: Model, job: Job, accelerated: bool, threads: int) -> int:
+def _peak_bytes(recipe: Model, job: Job, accelerated: bool) -> int:
     import torch
 
     from voxconv._tools.bench.baselines import at_its_best
 
-    voxconv.set_num_threads(threads)
     model, x = _build(recipe, job)
     run = functools.partial(recipe.run, _accelerated(model, job) if accelerated else model, x)
-    with at_its_best(job.fast_math, threads):
+    with at_its_best(job.fast_math, num_threads()):
         if not x.is_cuda:
             # The second call starts with the memory that the first has kept.
             return resident_growth(lambda: collections.deque((run() for _ in range(2)), 0))

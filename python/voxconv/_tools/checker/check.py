@@ -46,6 +46,7 @@ def check(
     transposed: bool = False,
     output_padding: PerAxis = 0,
     accumulate: str = "float32",
+    winograd: bool = True,
 ) -> Report:
     """Compares every element of `output` with the float64 reference for the other arguments.
 

@@ -44,7 +44,9 @@ class Oracle:
         self._winograd = tuple(
             dim
             for dim, axis in enumerate(call.axes, start=1)
-            if axis.filter == 3 and axis.dilation == 1 and axis.stride <= 2 and axis.spacing == 1
+            if (axis.filter, axis.stride) in ((3, 1), (3, 2), (5, 1))
+            and axis.dilation == axis.spacing == 1
+            and call.options.winograd
         )
 
     def with_changes(self, **changes: Any) -> "Oracle":
@@ -117,7 +119,10 @@ class Oracle:
 
     def _large_tile_error(self, boxes: Boxes) -> Float64 | float:
         """Tiles of four mix in the inputs of all their outputs, with factors well above 1."""
-        dims = [dim for dim in self._winograd if self.call.axes[dim - 1].stride == 1]
+        axes = self.call.axes
+        dims = [
+            dim for dim in self._winograd if (axes[dim - 1].filter, axes[dim - 1].stride) == (3, 1)
+        ]
         if not dims:
             return 0.0
         margins = tuple(LARGE_TILE_REACH * (dim in dims) for dim in (1, 2, 3))

@@ -21,7 +21,7 @@ from voxconv._tools.cli import flags
 from voxconv._tools.cli.common import JsonFlag, print_json, progress_bar
 from voxconv._tools.plotting import check_plot_path
 
-LAYERS_HELP = "Names of real layers, or patterns such as 'wan*'. The default is all but 'block*'."
+LAYERS_HELP = "Names of real layers, or patterns such as 'wan*'. The default is the first set."
 MODEL_HELP = f"A whole model with random weights, in place of layers: {', '.join(MODELS)} or all."
 AGAINST_HELP = "Some of pytorch, im2col and our own float32; or none. Default: the first two."
 
@@ -51,6 +51,7 @@ def bench(
     activation: flags.ActivationFlag = None,
     fast_math: flags.FastMath = False,
     accumulate: flags.Accumulate = "float32",
+    no_winograd: flags.NoWinograd = False,
     upsample: flags.Upsample = None,
     transposed: flags.Transposed = False,
     output_padding: flags.OutputPadding = None,
@@ -66,6 +67,7 @@ def bench(
     engine = find_backend(flags.lower(backend), None)
     title = f"{engine.name} ({engine.describe()}), {flags.parse_dtype(dtype)}"
     title += ", fast_math" * fast_math + ", float16 sums" * (accumulate.lower() == "float16")
+    title += ", no Winograd" * no_winograd
     baselines = _baselines(against)
     if plot is not None:
         check_plot_path(plot)
@@ -73,7 +75,7 @@ def bench(
     settings = (
         flags.is_full_size(size, engine.name == "cuda"), engine.name, flags.lower(kernel),
         flags.parse_dtype(dtype), not contiguous, residual, flags.parse_activation(activation),
-        fast_math, accumulate.lower(),
+        fast_math, accumulate.lower(), not no_winograd,
     )  # fmt: skip
     jobs = [Job(layer, *settings) for layer in chosen]
     tasks: dict[str, Callable[[], Result]] = {}

@@ -50,6 +50,7 @@ def check(
     out_dtype: Annotated[str | None, _convolution("What the output was first rounded to.")] = None,
     fast_math: flags.FastMath = False,
     accumulate: flags.Accumulate = "float32",
+    no_winograd: flags.NoWinograd = False,
     upsample: flags.Upsample = None,
     transposed: flags.Transposed = False,
     output_padding: flags.OutputPadding = None,
@@ -83,6 +84,7 @@ def check(
         out_dtype=_dtype("--out-dtype", out_dtype),
         fast_math=fast_math,
         accumulate=accumulate.lower(),
+        winograd=not no_winograd,
     )
     channel_axis = -1 if keywords.parse().channels_last else -4
     if weight is None and (join or not norm or norm[0].lower() == "none"):

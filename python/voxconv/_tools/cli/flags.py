@@ -37,6 +37,9 @@ ActivationFlag = Annotated[
 FastMath = Annotated[
     bool, Option("--fast-math", help="Allow TF32 and inexact tiles.", rich_help_panel=CONVOLUTION)
 ]
+NoWinograd = Annotated[
+    bool, Option("--no-winograd", help="Sum the products themselves.", rich_help_panel=CONVOLUTION)
+]
 Accumulate = Annotated[str, option("float16 allows partial sums in it.", CONVOLUTION)]
 
 Upsample = Annotated[str | None, option("Nearest, first: one number, or three.", CONVOLUTION)]
@@ -195,8 +198,8 @@ def _own_convolution(shape: tuple[int, ...], flags: Mapping[str, Any]) -> Layer:
 
 
 def _matching(pattern: str) -> list[Layer]:
-    """A pattern is tried on the blocks only if no plain convolution has such a name."""
-    every = layers() | layers("blocks")
+    """A pattern is tried on the other sets only if none of the first has such a name."""
+    every = layers() | layers("blocks") | layers("kinds")
     names = fnmatch.filter(layers(), pattern) or fnmatch.filter(every, pattern)
     return [every[name] for name in names or [one_of("a layer", pattern, every)]]
 

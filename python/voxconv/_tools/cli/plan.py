@@ -36,6 +36,7 @@ def plan(
     activation: flags.ActivationFlag = None,
     fast_math: flags.FastMath = False,
     accumulate: flags.Accumulate = "float32",
+    no_winograd: flags.NoWinograd = False,
     upsample: flags.Upsample = None,
     transposed: flags.Transposed = False,
     output_padding: flags.OutputPadding = None,
@@ -56,7 +57,7 @@ def plan(
     job = Job(
         chosen[0], flags.is_full_size(size, backend == "cuda"), backend, flags.lower(kernel),
         flags.parse_dtype(dtype), not contiguous, residual, flags.parse_activation(activation),
-        fast_math, accumulate.lower(),
+        fast_math, accumulate.lower(), not no_winograd,
     )  # fmt: skip
     result = job.plan(device)
     peaks = load_backend(backend).peaks(job.op, device)

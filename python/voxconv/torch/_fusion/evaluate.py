@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from voxconv._arrays import framework_of
+from voxconv._arrays.recycler import make_room
 from voxconv._arrays.tensor import CHANNELS_LAST, CONTIGUOUS, packed_strides
 from voxconv._backends import load_backend
 from voxconv._ops import Keywords, Operands
@@ -32,6 +33,7 @@ from voxconv.torch._launch import Block, Outcome
 
 MIN_COPIED = 1 << 16  # Elements. PyTorch changes the memory order of fewer sooner than we start.
 MIN_APART = 1 << 20  # Elements. The memory of fewer is not worth a second call.
+NEED_NO_MEMORY = {"slice", "permute", "copy", "softmax"}  # Of PyTorch's. The last takes ours.
 IN_WORDS = {"frames": "cat", "join": "cat", "upsample": "interpolate", "length": "norm"}
 
 
@@ -58,6 +60,8 @@ def evaluate(node: Node, for_us: bool = True) -> Any:
         # A slice is copied into a cache, and a convolution then reads the whole.
         values = [each and evaluate(each, for_us or node.kind == "slice") for each in node.inputs]
         start = time.perf_counter()
+        if is_eager and node.kind not in NEED_NO_MEMORY:
+            node.owner.with_memory(make_room, math.prod(node.shape) * node.dtype.itemsize)
         value = node.owner.with_memory(node.replay, *values)
         if storage_of(value) == storage_of(values[0]):
             return value
