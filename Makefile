@@ -22,7 +22,7 @@ PACKAGE_FOLDERS := $(shell find python -type d ! -name __pycache__)
 requirements = $(BIN)/python -c "import tomllib; \
 	print(*tomllib.load(open('pyproject.toml', 'rb'))$(1), sep='\n')"
 
-.PHONY: demo build test lint format sanitize package-test clean
+.PHONY: demo build test lint format sanitize package-test test-aarch64 clean
 
 demo: build
 	$(BIN)/python examples/quickstart.py
@@ -50,6 +50,9 @@ sanitize: .venv/test-tools
 
 package-test: .venv/build-tools
 	scripts/package_test.sh
+
+test-aarch64: build
+	scripts/test_aarch64.sh $(PYTEST_ARGS)
 
 clean:
 	rm -rf build dist

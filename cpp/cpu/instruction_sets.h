@@ -32,7 +32,8 @@ inline std::vector<const InstructionSet*> supported_instruction_sets() {
   // Clang 16's builtin does not know F16C.
   unsigned unused = 0, features = 0;
   __get_cpuid(1, &unused, &unused, &features, &unused);
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (features & bit_F16C) != 0;
+  const bool has_avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (features & bit_F16C) != 0;
   if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl")) {
     sets.push_back(&avx512);

@@ -49,7 +49,8 @@ class BoundConvolution {
     for (const NormOp& source : sources_) {
       arrays.sources.push_back(source.operands(addresses));
     }
-    run_interruptibly([&] { convolution_.run(arrays, reinterpret_cast<float*>(packed), on_openmp); });
+    run_interruptibly(
+        [&] { convolution_.run(arrays, reinterpret_cast<float*>(packed), on_openmp); });
   }
 
  private:
@@ -72,11 +73,13 @@ class BoundConvolution {
   Method read_method(const InstructionSet& isa, nb::handle method) const {
     return {op_.problem,
             isa,
-            detail::enum_field<Lanes>(method, "lanes", {"filters", "channels", "groups", "small groups"}),
+            detail::enum_field<Lanes>(method, "lanes",
+                                      {"filters", "channels", "groups", "small groups"}),
             field<Three>(method, "winograd"),
             field<std::array<bool, 3>>(method, "doubled"),
             field<int>(method, "channels"),
-            field<int>(method, "vectors"), field<int>(method, "fold")};
+            field<int>(method, "vectors"),
+            field<int>(method, "fold")};
   }
 
   Interleaving read_interleaving(nb::handle form) const {
@@ -167,7 +170,9 @@ NB_MODULE(_cpu, module) {
       .def(
           "pack",
           [](const BoundConvolution& self, uintptr_t weight, uintptr_t packed) {
-            run_interruptibly([&] { self->pack(reinterpret_cast<void*>(weight), reinterpret_cast<float*>(packed)); });
+            run_interruptibly([&] {
+              self->pack(reinterpret_cast<void*>(weight), reinterpret_cast<float*>(packed));
+            });
           },
           "weight"_a, "packed"_a)
       .def("run", &BoundConvolution::run, "addresses"_a, "packed"_a, "on_openmp"_a);

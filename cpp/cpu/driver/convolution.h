@@ -35,7 +35,8 @@ class Convolution {
 
   void pack(const void* weight, float* packed, std::byte* scratch, bool on_openmp) const;
   void run_item(const Arrays& arrays, const float* packed, int64_t index, std::byte* scratch) const;
-  void redo(const Arrays& arrays, const Item& item, const Screen::Suspects& suspects, const Sums& sums, std::byte* scratch) const;
+  void redo(const Arrays& arrays, const Item& item, const Screen::Suspects& suspects,
+            const Sums& sums, std::byte* scratch) const;
 
   Blocking blocking_;
   ScratchLayout layout_;  // Of one thread.

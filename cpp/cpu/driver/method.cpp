@@ -11,8 +11,8 @@ AxisMethod::AxisMethod(const Axis& axis, int outputs, bool doubled, const Instru
     const bool reads_alike = candidate.doubled == doubled &&
                              (!doubled || (axis.upsample == 2 && axis.mode != PadMode::kReflect &&
                                            candidate.odd_padding == (axis.pad % 2 != 0)));
-    if (axis.filter == candidate.weight.columns && axis.dilation == 1 && axis.stride == candidate.stride &&
-        outputs == candidate.output.rows && reads_alike) {
+    if (axis.filter == candidate.weight.columns && axis.dilation == 1 &&
+        axis.stride == candidate.stride && outputs == candidate.output.rows && reads_alike) {
       inputs = candidate.input.columns;
       points = candidate.input.rows;
       taps = 1;
@@ -35,7 +35,8 @@ Method::Method(const Problem& problem, const InstructionSet& isa, Lanes lanes,
             {problem.h, winograd[1], doubled[1], isa},
             {problem.w, winograd[2], doubled[2], isa}}},
       channels(channels),
-      vectors(vectors), fold(fold) {
+      vectors(vectors),
+      fold(fold) {
   const int all_channels = problem.group_in_channels();
   if (channels < 1 || channels > all_channels || vectors < 1 || vectors > isa.tile.max_vectors) {
     throw std::invalid_argument("a block of channels or a panel has an impossible size");
@@ -54,8 +55,8 @@ Method::Method(const Problem& problem, const InstructionSet& isa, Lanes lanes,
   const Axis& w = problem.w;
   const bool can_slide = lanes == Lanes::kFilters && vectors == 1 && axes[2].outputs == 1 &&
                          (w.filter == 3 || w.filter == 5) && w.stride == 1 && w.dilation == 1;
-  if (fold != 0 && (!can_slide || 4 % fold != 0 || channels % fold != 0 || all_channels % fold != 0 ||
-                    fold * set_size() > isa.tile.lanes)) {
+  if (fold != 0 && (!can_slide || 4 % fold != 0 || channels % fold != 0 ||
+                    all_channels % fold != 0 || fold * set_size() > isa.tile.lanes)) {
     throw std::invalid_argument("this panel cannot slide");
   }
   if (problem.history_frames > 0 && doubled != std::array<bool, 3>{}) {

@@ -43,7 +43,8 @@ struct Method {
   }
   int set_size() const { return problem.out_channels / sets(); }
   int panel_width() const {
-    return (lanes == Lanes::kSmallGroups ? 1 : vectors) * (lanes == Lanes::kChannels ? 1 : isa->tile.lanes);
+    return (lanes == Lanes::kSmallGroups ? 1 : vectors) *
+           (lanes == Lanes::kChannels ? 1 : isa->tile.lanes);
   }
   int panels_per_set() const { return ceil_div(set_size(), panel_width()); }
   Filters filters(int set, Range panels) const;

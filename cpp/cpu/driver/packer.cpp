@@ -192,7 +192,8 @@ void Packer::gather_rounds(const void* weight, Filters lanes, Range rounds, floa
   const Extents taps = has_contiguous_taps(problem)
                            ? Extents{{1, 1, 1, problem.taps()}}
                            : Extents{{1, problem.d.filter, problem.h.filter, problem.w.filter}};
-  const Block block{layout.dtype, taps[3], 1, taps[3] > problem.w.filter ? 1 : layout.w, 0, pitch, 0};
+  const Block block{layout.dtype, taps[3], 1, taps[3] > problem.w.filter ? 1 : layout.w, 0,
+                    pitch,        0};
   for (int lane = 0; lane < lanes.count; ++lane) {
     for (int round = 0; round < rounds.count; ++round) {
       const int filter = lanes.first + (lane ^ (rounds.first + round));
@@ -210,8 +211,10 @@ void Packer::gather_rounds(const void* weight, Filters lanes, Range rounds, floa
 void Packer::transform(const float* chunk, int channels, float* target, int64_t point_step,
                        std::byte* scratch) const {
   if (has_planes(method_)) {
-    return method_.isa->transform_planes({chunk, int64_t{channels} * method_.panel_width(), method_.problem.d.filter,
-                                          method_.axes[0].algorithm != nullptr, point_step}, target);
+    return method_.isa->transform_planes(
+        {chunk, int64_t{channels} * method_.panel_width(), method_.problem.d.filter,
+         method_.axes[0].algorithm != nullptr, point_step},
+        target);
   }
   const float* source = chunk;
   int points = 1;

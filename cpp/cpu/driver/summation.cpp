@@ -130,7 +130,7 @@ Extents Summation::sums_extents(const Tile& tile) const {
 
 int Summation::window_pitch(int channels, int panels) const {
   return method_.by_lanes() ? method_.sums_pitch(panels)
-                             : static_cast<int>(method_.padded(channels));
+                            : static_cast<int>(method_.padded(channels));
 }
 
 Summation::Stage Summation::after_transform(const Stage& stage, int axis) const {
@@ -326,7 +326,8 @@ void Summation::multiply(const Pass& pass, const Stage& stage) const {
   const float* weights = pass.weights + stage.point * pass.point_step;
   const float* next_point =
       stage.point + 1 < method_.points() ? weights + pass.point_step : pass.weights;
-  const int64_t positions = pass.only.empty() ? stage.sums_extents.product() : std::ssize(pass.only);
+  const int64_t positions =
+      pass.only.empty() ? stage.sums_extents.product() : std::ssize(pass.only);
   for (int panel = 0; panel < pass.panels; ++panel) {
     method_.isa->multiply[static_cast<int>(method_.lanes)]({
         .window = stage.inputs + (method_.by_lanes() ? panel * width : 0),

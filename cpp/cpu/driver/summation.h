@@ -43,10 +43,10 @@ class Summation {
   // A tile's sums fill whole tiles of Winograd's, so they may have more positions than it does.
   Extents sums_extents(const Tile& tile) const;
 
-  // Without `packed`, each block of weights is packed where it is used. `magnitudes` gets those of the
-  // window's voxels, unless it is null.
-  void sum(const Arrays& arrays, const float* packed, const Item& item, float* sums, int32_t* magnitudes, Wanted* wanted,
-           std::byte* scratch) const;
+  // Without `packed`, each block of weights is packed where it is used. `magnitudes` gets those of
+  // the window's voxels, unless it is null.
+  void sum(const Arrays& arrays, const float* packed, const Item& item, float* sums,
+           int32_t* magnitudes, Wanted* wanted, std::byte* scratch) const;
 
  private:
   struct Stage;

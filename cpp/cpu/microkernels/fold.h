@@ -57,7 +57,8 @@ inline Vector folded_weights(const float* rows) {
     return get(rows);
   } else {
     constexpr int kHalf = kFold / 2;
-    return interleaved<kHalf>(folded_weights<kHalf>(rows), folded_weights<kHalf>(rows + kHalf * kLanes));
+    return interleaved<kHalf>(folded_weights<kHalf>(rows),
+                              folded_weights<kHalf>(rows + kHalf * kLanes));
   }
 }
 

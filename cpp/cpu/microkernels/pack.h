@@ -35,8 +35,9 @@ inline void transform_cube(Plane plane, Write write) {
     plane(t, [&](int point, Vector values) { planes[t][point] = values; });
   }
   for (int point = 0; point < kPlanePoints; ++point) {
-    WeightTransformer::times([&](int t) { return planes[t][point]; },
-                             [&](int d, Vector values) { write(d * kPlanePoints + point, values); });
+    WeightTransformer::times(
+        [&](int t) { return planes[t][point]; },
+        [&](int d, Vector values) { write(d * kPlanePoints + point, values); });
   }
 }
 

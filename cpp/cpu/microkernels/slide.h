@@ -25,8 +25,8 @@ inline void slide(const float* inputs, int64_t spacing, Load load, const Vector 
   });
 }
 
-// Calls strip(size, first, done) for strips that cover each line. A line's last one steps back to be
-// whole, so its first `done` positions are another's.
+// Calls strip(size, first, done) for strips that cover each line. A line's last one steps back to
+// be whole, so its first `done` positions are another's.
 template <class Strip>
 inline void for_each_strip(const Products& products, Strip strip) {
   constexpr int kSizes = __builtin_ctz(kEvenStrip);
@@ -45,8 +45,10 @@ inline void for_each_strip(const Products& products, Strip strip) {
 }
 
 template <int kPositions, int kRun>
-__attribute__((flatten, noinline)) void slide_groups(const Products& products, int first, int vector) {
-  const int64_t row = products.vectors * kLanes, spacing = products.offsets[1] - products.offsets[0];
+__attribute__((flatten, noinline)) void slide_groups(const Products& products, int first,
+                                                     int vector) {
+  const int64_t row = products.vectors * kLanes,
+                spacing = products.offsets[1] - products.offsets[0];
   const float* corner = products.window + products.corners[first] + vector * kLanes;
   const float* weights = products.panel + vector * kLanes;
   const float* fetched = take_wanted(products, products.steps / kRun * kLineFloats);
@@ -55,7 +57,9 @@ __attribute__((flatten, noinline)) void slide_groups(const Products& products, i
   for (int step = 0; step < products.steps; step += kRun, fetched += kLineFloats) {
     __builtin_prefetch(fetched, 0, 2);
     unrolled<kRun>([&](auto s) { taps[s] = get(weights + (step + s) * row); });
-    slide(corner + products.offsets[step], spacing, [](const float* at) { return get(at); }, taps, sums);
+    slide(
+        corner + products.offsets[step], spacing, [](const float* at) { return get(at); }, taps,
+        sums);
   }
   float* target = products.sums + int64_t{first} * products.pitch + vector * kLanes;
   unrolled<kPositions>([&](auto p) { put(target + p * products.pitch, sums[p]); });
@@ -79,7 +83,8 @@ inline bool slide_groups(const Products& products) {
 }
 
 template <int kPositions, int kRun, int kFold>
-__attribute__((flatten, noinline)) void slide_filters(const Products& products, int first, int done) {
+__attribute__((flatten, noinline)) void slide_filters(const Products& products, int first,
+                                                      int done) {
   const int channels = products.channels, runs = products.steps / (channels * kRun);
   const float* corner = products.window + products.corners[first];
   const float* weights = products.panel;
@@ -89,12 +94,15 @@ __attribute__((flatten, noinline)) void slide_filters(const Products& products, 
   unrolled<kPositions>([&](auto p) { sums[p] = Vector{}; });
   for (int left = channels; left > 0; left -= kLineFloats) {
     const int64_t chunk = left < kLineFloats ? left : kLineFloats;
-    for (int run = 0; run < runs; ++run, offsets += kRun * chunk, weights += kRun * chunk * kLanes) {
+    for (int run = 0; run < runs;
+         ++run, offsets += kRun * chunk, weights += kRun * chunk * kLanes) {
       const float* inputs = corner + *offsets;
       for (int64_t c = 0; c < chunk; c += kFold, fetched += kLineFloats) {
         __builtin_prefetch(fetched, 0, 2);
-        unrolled<kRun>([&](auto s) { taps[s] = folded_weights<kFold>(weights + (s * chunk + c) * kLanes); });
-        slide(inputs + c, channels, [](const float* at) { return repeated<kFold>(at); }, taps, sums);
+        unrolled<kRun>(
+            [&](auto s) { taps[s] = folded_weights<kFold>(weights + (s * chunk + c) * kLanes); });
+        slide(
+            inputs + c, channels, [](const float* at) { return repeated<kFold>(at); }, taps, sums);
       }
     }
   }
@@ -113,7 +121,8 @@ inline void slide_filters(const Products& products) {
   with_constant<2>(products.run / 2, [&](auto half) {
     with_constant<3>(__builtin_ctz(products.fold) + 1, [&](auto bits) {
       for_each_strip(products, [&](auto size, int first, int done) {
-        constexpr int kRun = 2 * decltype(half)::value + 1, kFold = 1 << (decltype(bits)::value - 1);
+        constexpr int kRun = 2 * decltype(half)::value + 1,
+                      kFold = 1 << (decltype(bits)::value - 1);
         slide_filters<size, kRun, kFold>(products, first, done);
       });
     });

@@ -1,4 +1,5 @@
-// The general micro-kernels. Each keeps the sums of a strip of positions in registers for all its steps.
+// The general micro-kernels. Each keeps the sums of a strip of positions in registers for all its
+// steps.
 #pragma once
 
 #include "cpu/microkernels/vector.h"
@@ -38,7 +39,8 @@ inline Vector exchanged(Vector values) {
 }
 
 inline bool has_kernel_for_run(const Products& products) {
-  return products.channels == 1 && products.run > 1 && products.run <= kMaxRun && products.run % 2 == 1;
+  return products.channels == 1 && products.run > 1 && products.run <= kMaxRun &&
+         products.run % 2 == 1;
 }
 
 // The shorter side stays in registers, and the longer one passes through the last that is free.

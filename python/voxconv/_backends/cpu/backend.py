@@ -62,7 +62,7 @@ def _passes(kind: str) -> dict[str, "InstructionSet"]:
 
 
 def _best_first(op: Conv) -> list["InstructionSet"]:
-    """Filters that fill half an AVX-512 vector are faster on AVX2, unless channels fill the rest."""
+    """Half an AVX-512 vector of filters is faster on AVX2, unless channels fill the rest."""
     widest, *others = sets = instruction_sets()
     is_half_empty = widest.lanes >= max(16, 2 * op.group_out_channels)
     best = ranked_methods(op, widest)[0]
