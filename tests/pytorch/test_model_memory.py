@@ -51,6 +51,15 @@ def test_free_memory_goes_back_once_there_is_no_room_for_it():
     assert first() is None
 
 
+def test_free_memory_makes_way_for_a_large_result_of_pytorchs():
+    recycler = Recycler()
+    first = weakref.ref(recycler.take(16 * MIN_BYTES))
+    recycler.make_room(2 * MIN_BYTES)
+    assert first() is not None
+    recycler.make_room(3 * MIN_BYTES)
+    assert first() is None
+
+
 def test_a_small_call_lets_go_of_what_a_large_one_has_kept():
     recycler = Recycler()
     large = weakref.ref(recycler.take(16 * MIN_BYTES))

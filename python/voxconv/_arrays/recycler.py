@@ -29,13 +29,15 @@ class Recycler:
         self._peak = max(self._peak, in_use + nbytes)
         if fitting := [each for each in self._free() if len(each) == nbytes]:
             return fitting[0]
-        self.make_room(nbytes)
+        self._shrink_to(ROOM * max(self._peak, self._last_peak) - nbytes)
         storage = sys.modules["torch"].UntypedStorage(nbytes, device="cpu")
         prefer_huge_pages(storage.data_ptr(), nbytes)
         return self._storages.setdefault(storage.data_ptr(), storage)
 
     def make_room(self, nbytes: int) -> None:
-        self._shrink_to(ROOM * max(self._peak, self._last_peak) - nbytes)
+        """For memory that is not ours. It is not counted, so much of it takes all that is free."""
+        if nbytes > (ROOM - 1) * max(self._peak, self._last_peak):
+            self.drop_free()
 
     def forget(self, tensor: Any) -> None:
         """For memory that others get to see."""
