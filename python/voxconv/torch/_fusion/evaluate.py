@@ -158,7 +158,8 @@ def _convolve_in_phases(node: Node, shuffle: Shuffle, channels_last: bool) -> An
     _, weight, bias, _, residual, *_ = whole.given
     assert weight is not None
     order = CHANNELS_LAST if channels_last else CONTIGUOUS
-    result = framework_of("weight", weight).empty(node.shape, dtype_name(node.dtype), order)
+    empty = framework_of("weight", weight).empty
+    result = node.owner.with_memory(empty, node.shape, dtype_name(node.dtype), order)
     theirs = functools.cache(whole.original)
 
     def original(where: tuple[slice, ...]) -> Any:
