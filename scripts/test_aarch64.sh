@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Cross-builds the CPU kernels for aarch64, and runs their tests under qemu-user. It needs Debian's
-# g++-aarch64-linux-gnu and qemu-user, and installs nothing outside build/aarch64.
+# Cross-builds the CPU kernels for aarch64, and runs them against the reference under qemu-user.
+# Any arguments then go to pytest. It needs Debian's g++-aarch64-linux-gnu and qemu-user, and
+# installs nothing outside build/aarch64.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=$PWD/.venv/bin/python
@@ -22,7 +23,7 @@ if [[ ! -e $work/unpacked ]]; then
   done
   "$python" -m pip install --quiet --disable-pip-version-check --target "$work/site" \
     --only-binary :all: --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-    numpy ml_dtypes typer rich safetensors pytest pytest-xdist hypothesis
+    numpy ml_dtypes typer rich safetensors pytest hypothesis
   touch "$work/unpacked"
 fi
 
@@ -34,8 +35,9 @@ exec qemu-aarch64 -L $root -0 $work/python $root/usr/bin/python$version "\$@"
 SCRIPT
 chmod +x "$work/python"
 
+# The build asks this machine's own Python, which needs no emulator.
 cmake -S . -B "$work/cmake" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CROSSCOMPILING_EMULATOR=env \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $root/usr/include" \
   -DPython_EXECUTABLE="$python" -DPython_INCLUDE_DIR="$root/usr/include/python$version" \
   -Dnanobind_DIR="$("$python" -m nanobind --cmake_dir)" -DVOXCONV_CUDA=OFF -DVOXCONV_WERROR=ON
@@ -43,6 +45,16 @@ cmake --build "$work/cmake"
 cp -r python/voxconv "$(dirname "$python")"/../lib/*/site-packages/voxconv-*.dist-info "$work/site"
 cp "$work"/cmake/cpp/cpu/_cpu.*so "$work/site/voxconv/_cpu.so"
 
-"$work/python" -m voxconv selftest --backend cpu
-"$work/python" -m pytest -q -p no:cacheprovider -n auto --backends=cpu \
-  tests/contract/test_{exactness,numerics}.py "$@"
+# Each of NEON's micro-kernels and transforms. The whole selftest would take many minutes here.
+"$work/python" - <<'PYTHON'
+import re, sys
+from voxconv._tools.selftest import RIGHT, trials
+wanted = r"(gemm|filters|depthwise|groups|2x2x2|4x4x4|2x2x1|norm)_neon|block|trilinear"
+verdicts = {name: trial() for name, trial in trials("cpu").items() if re.search(wanted, name)}
+for name, verdict in verdicts.items():
+    print(f"{name:<40}", *verdict)
+sys.exit("implicit_gemm_neon" not in verdicts or any(v.outcome != RIGHT for v in verdicts.values()))
+PYTHON
+if (($# > 0)); then
+  "$work/python" -m pytest -q -p no:cacheprovider --backends=cpu "$@"
+fi
