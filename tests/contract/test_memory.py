@@ -3,7 +3,7 @@
 import pytest
 
 import voxconv
-from helpers import run_python, specs
+from helpers import REPOSITORY, run_python, specs
 
 SCRIPT = """
 import ctypes, gc, sys, numpy as np, voxconv
@@ -26,9 +26,14 @@ print(*np.subtract(objects_and_bytes(range(warm, warm + more)), before))
 """
 
 
-def test_calls_on_ever_new_shapes_hold_memory_flat(backend):
+def test_calls_on_ever_new_shapes_hold_memory_flat(backend, request):
+    script = SCRIPT
+    if request.config.getoption("stand_in_driver"):
+        paths = [str(REPOSITORY / "tests"), str(REPOSITORY / "tests/cuda")]
+        script = f"import sys; sys.path += {paths}; import stand_in.driver as d; d.install()"
+        script += SCRIPT.replace("    gc.collect()", "        d.take_journal()\n    gc.collect()")
     # The first round fills every cache, although a seventh of its calls are alike.
-    result = run_python("-c", SCRIPT, backend, 750, 700)
+    result = run_python("-c", script, backend, 750, 700)
     assert result.returncode == 0, result.stderr
     objects, resident = map(int, result.stdout.split())
     assert objects < 350  # Less than one for every other call.
